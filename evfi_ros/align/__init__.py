@@ -1,0 +1,1 @@
+"""Lining the two cameras up, in time and in space."""

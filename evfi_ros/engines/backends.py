@@ -1,0 +1,122 @@
+"""The table of backends, fastest first, and the choice between them."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx
+
+from evfi_ros.engines import tensorrt_engine
+from evfi_ros.engines.base import Engine, Probe, compare
+from evfi_ros.engines.cuda import has_gpu
+from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.engines.weights import Weights
+from evfi_ros.errors import EvfiError, blame, install_hint
+
+_log = logging.getLogger(__name__)
+_MOST_THREADS = 8
+
+
+@dataclass
+class Order:
+    """Everything that an engine is built from."""
+
+    weights: Weights
+    mode: str
+    any_size: bool
+    probe: Probe
+    threads: int | None = None
+
+    @cached_property
+    def graph(self) -> onnx.ModelProto:
+        return self.weights.graph(self.mode, self.probe, any_size=self.any_size)
+
+
+def onnxruntime_cpu(order: Order) -> Engine:
+    threads = order.threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+    return OnnxRuntimeEngine(order.graph, order.probe, threads)
+
+
+def torch_eager(order: Order, device: str = "cpu") -> Engine:
+    network = order.weights.network.for_mode(order.mode)
+    from evfi_ros.engines.torch_engine import EagerEngine
+
+    return EagerEngine(network, device)
+
+
+def _torch_cuda(order: Order, *, tensorrt: bool = False) -> Engine:
+    network = order.weights.network.for_mode(order.mode)
+    import torch
+
+    from evfi_ros.engines.torch_engine import CudaGraphEngine
+
+    if not torch.cuda.is_available():
+        raise EvfiError("this torch was built without CUDA; install a CUDA build to use the GPU")
+    engine = CudaGraphEngine(network, order.probe, tensorrt=tensorrt)
+    compare(engine, torch_eager(order, "cuda"), order.probe)
+    return engine
+
+
+def _tensorrt(order: Order) -> Engine:
+    return tensorrt_engine.open_cached(order.graph, order.probe, lambda: onnxruntime_cpu(order))[0]
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way to run a network. `modules` must be installed, from the pip extra named like the backend."""
+
+    backend: str
+    name: str
+    open: Callable[[Order], Engine]
+    modules: tuple[str, ...] = ()
+    needs_gpu: bool = False
+
+    def obstacle(self) -> str | None:
+        for module in self.modules:
+            if not importlib.util.find_spec(module):
+                return f"needs {module}: {install_hint(self.backend)}"
+        return "needs an NVIDIA GPU and its driver, and found none" if self.needs_gpu and not has_gpu() else None
+
+
+def routes(backend: str) -> list[Route]:
+    """Return the ways to run on `backend` that this machine has, fastest first."""
+    trt = tensorrt_engine.installed() or "tensorrt"
+    table = [
+        Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
+        Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
+        Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
+        Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
+        Route("torch", "torch on the CPU", torch_eager, ("torch",)),
+    ]
+    wanted = [route for route in table if backend in ("auto", route.backend)]
+    usable = [route for route in wanted if route.obstacle() is None]
+    if not usable:
+        raise EvfiError(f"the {backend} backend {wanted[-1].obstacle()}")
+    return usable
+
+
+def open_engine(remaining: list[Route], order: Order) -> Engine:
+    """Open the first route that works. Those that fail are reported, and taken off `remaining`."""
+    while True:
+        route = remaining[0]
+        try:
+            with blame(route.name):
+                engine = route.open(order)
+        except EvfiError as error:
+            give_up(remaining, error)
+        else:
+            _log.info("running %s on %s", order.weights.label.model, engine.description)
+            return engine
+
+
+def give_up(remaining: list[Route], error: EvfiError) -> None:
+    """Drop the route in use, loudly, or raise `error` if it is the last."""
+    if len(remaining) == 1:
+        raise error
+    del remaining[0]
+    _log.warning("%s; FALLING BACK to %s", error, remaining[0].name)

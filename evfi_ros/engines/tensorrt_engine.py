@@ -1,0 +1,120 @@
+"""TensorRT 10.3 to 11 and TensorRT-RTX, through the calls that they have in common."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import platform
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import safetensors.numpy
+
+from evfi_ros.engines.base import RESULTS, Engine, Feed, Probe, compare
+from evfi_ros.engines.cuda import DeviceTensors, describe_gpu
+from evfi_ros.engines.graphs import fix_shapes, half_precision, split
+from evfi_ros.engines.weights import cache_key, keep
+from evfi_ros.errors import EvfiError, blame, require
+from evfi_ros.files import cache_folder
+
+_log = logging.getLogger(__name__)
+_OPTIMIZATION_LEVEL = 3
+_OLDEST = (10, 3)
+
+
+def installed() -> str | None:
+    """Return the name of the TensorRT module to use."""
+    return next((name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name)), None)
+
+
+@cache
+def _library() -> tuple[Any, Any]:
+    """Return the module, and the one logger that TensorRT wants for a whole process."""
+    trt = require(installed() or "tensorrt", "tensorrt", "the tensorrt backend")
+    if trt.__name__ == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
+        raise EvfiError(f"TensorRT {trt.__version__} is too old: install 10.3 or later")
+    return trt, trt.Logger(trt.Logger.ERROR)
+
+
+def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None = None) -> bytes:
+    """Return a file with an FP16 plan for each part of the graph.
+
+    TensorRT-RTX can compile with no GPU, for a compute `capability` such as 86.
+    """
+    trt, logger = _library()
+    builder, shapes, plans = trt.Builder(logger), probe.shapes, {}
+    for name, part in zip(("share", "draw"), split(graph), strict=True):
+        if part is None:
+            continue
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, logger)
+        if not parser.parse(half_precision(fix_shapes(part, shapes)).SerializeToString()):
+            raise EvfiError(f"TensorRT cannot read the network: {parser.get_error(0).desc()}")
+        shapes |= {output.name: tuple(output.shape) for output in map(network.get_output, range(network.num_outputs))}
+        config = builder.create_builder_config()
+        config.builder_optimization_level = _OPTIMIZATION_LEVEL
+        if hasattr(trt, "ComputeCapability"):
+            target = getattr(trt.ComputeCapability, f"SM{capability}" if capability else "CURRENT", None)
+            if target is None:
+                raise EvfiError(f"TensorRT-RTX cannot compile for compute capability {capability}")
+            config.num_compute_capabilities = 1
+            config.set_compute_capability(target, 0)
+        elif capability:
+            raise EvfiError("only TensorRT-RTX compiles for another GPU; leave out --capability")
+        plan = builder.build_serialized_network(network, config)
+        if plan is None:
+            raise EvfiError("TensorRT could not compile the network; its own messages are above")
+        plans[name] = np.frombuffer(bytes(plan), np.uint8)
+    return safetensors.numpy.save(plans)
+
+
+class TensorRtEngine:
+    def __init__(self, plans: bytes) -> None:
+        trt, logger = _library()
+        self.description = f"{trt.__name__} {trt.__version__} ({describe_gpu()[0]}, FP16)"
+        self._tensors = DeviceTensors()
+        self._runtime = trt.Runtime(logger)
+        self._stages = {}
+        for stage, plan in safetensors.numpy.load(plans).items():
+            engine = self._runtime.deserialize_cuda_engine(plan.tobytes())
+            context = None if engine is None else engine.create_execution_context()
+            if context is None:
+                raise EvfiError("TensorRT could not load the engine")
+            for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+                context.set_tensor_address(name, self._tensors.address(name, tuple(engine.get_tensor_shape(name))))
+            self._stages[stage] = engine, context
+
+    def _run(self, stage: str, feed: Feed) -> None:
+        self._tensors.upload(feed)
+        if stage in self._stages and not self._stages[stage][1].execute_async_v3(int(self._tensors.stream)):
+            raise EvfiError("TensorRT failed to run the engine")
+
+    def share(self, feed: Feed) -> None:
+        self._run("share", feed)
+
+    def draw(self, feed: Feed) -> Feed:
+        self._run("draw", feed)
+        return self._tensors.download(RESULTS)
+
+
+def open_cached(graph: onnx.ModelProto, probe: Probe, reference: Callable[[], Engine]) -> tuple[Engine, bytes]:
+    """Return the engine for this GPU and size, and its file. Only engines that match `reference` are cached."""
+    trt, _ = _library()
+    parts = graph.SerializeToString(), probe.shapes, "fp16", _OPTIMIZATION_LEVEL, trt.__name__, trt.__version__
+    path = cache_folder() / f"{cache_key(*parts, describe_gpu(), platform.system(), platform.machine())}.engine"
+    if path.exists():
+        try:
+            with blame(path):
+                plans = path.read_bytes()
+                return TensorRtEngine(plans), plans
+        except EvfiError as error:
+            _log.warning("%s; compiling it again", error)
+    _log.warning("compiling a TensorRT engine for this picture size, once; it can take minutes")
+    plans = compile_plans(graph, probe)
+    engine = TensorRtEngine(plans)
+    compare(engine, reference(), probe)
+    keep(path, plans)
+    return engine, plans

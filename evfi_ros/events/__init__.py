@@ -1,0 +1,1 @@
+"""Wire decoders, the ring buffer and voxel grids."""

@@ -1,0 +1,66 @@
+"""The events that are waiting to be used."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evfi_ros.items import Events, empty_columns
+
+BYTES_AN_EVENT = 13
+_SHORTEST_LAP = 1 << 18
+
+
+class EventRing:
+    """A preallocated buffer of events in time order, which drops the oldest when it is full.
+
+    At the end of a lap the events still held move to the front, so every time slice is one view and never a
+    copy. A lap is only a few times what is held, so the rest of the allocation never takes real memory.
+    """
+
+    def __init__(self, megabytes: float) -> None:
+        self.capacity = max(int(megabytes * 2**20) // BYTES_AN_EVENT, 2)
+        self.overflowed = 0
+        self._columns = empty_columns(self.capacity)
+        self._start = self._end = 0
+        self.newest: int | None = None  # It outlives the event that set it.
+
+    def __len__(self) -> int:
+        return self._end - self._start
+
+    def clear(self) -> None:
+        self._start = self._end = 0
+        self.newest = None
+
+    def add(self, events: Events) -> None:
+        """Take a batch that is sorted by time. One that overlaps what is held is merged in."""
+        if not len(events):
+            return
+        if self.newest is not None and events.t[0] < self.newest:
+            tail = self.between(int(events.t[0]) + 1, self.newest + 1)
+            self._end -= len(tail)
+            events = Events.join([tail, events]).in_time_order()
+        self.newest = int(events.t[-1]) if self.newest is None else max(self.newest, int(events.t[-1]))
+        if len(self) + len(events) > self.capacity:
+            # Making room for more than this batch keeps a full buffer from moving at every call.
+            kept = max(self.capacity * 3 // 4 - len(events), 0)
+            self.overflowed += len(self) - kept + max(len(events) - self.capacity, 0)
+            self._start, events = self._end - kept, events[-self.capacity :]
+        if self._end + len(events) > min(max(3 * (len(self) + len(events)), _SHORTEST_LAP), self.capacity):
+            for column in self._columns:
+                column[: len(self)] = column[self._start : self._end]
+            self._start, self._end = 0, len(self)
+        for column, new in zip(self._columns, events.columns, strict=True):
+            column[self._end : self._end + len(events)] = new
+        self._end += len(events)
+
+    def between(self, start: int, end: int) -> Events:
+        """Return a view of the events in [start, end), which is valid until the next `add`."""
+        span = slice(self._index(start), self._index(end))
+        t, x, y, p = self._columns
+        return Events.trusted(t[span], x[span], y[span], p[span])
+
+    def discard_before(self, t: int) -> None:
+        self._start = self._index(t)
+
+    def _index(self, t: int) -> int:
+        return self._start + int(np.searchsorted(self._columns[0][self._start : self._end], t))

@@ -1,0 +1,70 @@
+"""Writing files so that a failure leaves nothing behind, and reading YAML."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evfi_ros.errors import EvfiError, blame
+
+_LARGEST_TEXT = 1 << 20
+
+
+@contextmanager
+def atomic(path: Path, *, force: bool = True) -> Iterator[Path]:
+    """Yield a path of the same name to write a file or folder to; it becomes `path` if the block succeeds."""
+    if path.exists() and not force:
+        raise EvfiError(f"{path}: already exists; pass --force to replace it")
+    with blame(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".evfi-", dir=path.parent)
+    with scratch:
+        draft = Path(scratch.name, path.name)
+        yield draft
+        with blame(path):
+            if path.is_dir() or (draft.is_dir() and path.exists()):
+                path.rename(Path(scratch.name, path.name + ".replaced"))
+            draft.replace(path)
+
+
+def cache_folder() -> Path:
+    """Return the lasting folder for exported graphs and compiled engines."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "evfi_ros")
+    return Path(os.environ.get("EVFI_CACHE") or default)
+
+
+def read_text(path: Path) -> str:
+    with blame(path):
+        if path.stat().st_size > _LARGEST_TEXT:
+            raise EvfiError(f"is larger than the limit of {_LARGEST_TEXT >> 20} MB for a settings or calibration file")
+        return path.read_text(encoding="utf-8-sig")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads OpenCV's matrices as plain mappings, and refuses a key that is given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
+        if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+            raise EvfiError(f"gives {repeated[0]} twice")
+        return super().construct_mapping(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:opencv-matrix", lambda loader, node: loader.construct_mapping(node, True))
+
+
+def parse_yaml(text: str) -> Any:
+    # OpenCV's first line is not valid YAML, and neither are the tabs that editors indent with.
+    return yaml.load(text.removeprefix("%YAML:1.0").expandtabs(2), _Loader)
+
+
+def read_yaml(path: Path) -> Any:
+    with blame(path):
+        return parse_yaml(read_text(path))

@@ -1,0 +1,1 @@
+"""Which frames to make, and when."""

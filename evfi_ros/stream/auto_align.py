@@ -1,0 +1,8 @@
+class AutoAlign:
+    needs_events_from = 2**62
+
+    def __init__(self, supply):
+        pass
+
+    def observe(self, keyframes, until):
+        pass

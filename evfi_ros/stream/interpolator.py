@@ -1,0 +1,206 @@
+"""Frames and events in, more frames out. No threads and no wall clock."""
+
+from __future__ import annotations
+
+import logging
+import operator
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evfi_ros.errors import EvfiError, explained
+from evfi_ros.items import SECOND, Events, Frame, Item
+from evfi_ros.stream.auto_align import AutoAlign
+from evfi_ros.stream.maker import Maker
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.schedule import InterpolateSchedule, Job, Keyframe, Pace, PredictSchedule, Schedule
+from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, Settings
+from evfi_ros.stream.supply import EventSupply
+
+_log = logging.getLogger(__name__)
+
+LONGEST_INTERVAL = 3 * SECOND  # Nothing is made up across a longer gap.
+_CERTAIN_RESTART = SECOND
+_SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the alignment moves.
+
+
+class Interpolator:
+    """Turns a slow camera's frames and an event stream into a fast camera's frames.
+
+    Keyword arguments are the fields of `Settings`. Use one object from one thread at a time.
+
+    Attributes:
+        counts: `keyframes`, `made`, `events`, `late_keyframes` and `restarts` so far.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        with explained():
+            self.settings = Settings(**settings)
+        self.painter = Painter(self.settings)
+        self.supply = EventSupply(self.settings)
+        self.aligner = AutoAlign(self.supply) if self.settings.auto_align else None
+        self.pace = Pace(DEFAULT_FACTOR, None)
+        self.counts: Counter[str] = Counter()
+        self._maker = Maker(self.painter, self.supply)
+        self._advanced: int | None = None
+        self._out_of_order: Frame | None = None
+        self.schedule = self._new_schedule()
+        self.update()
+
+    def push(self, item: Item) -> list[Frame]:
+        """Take a frame or a batch of events, and return the frames that it completed, in time order."""
+        return list(self.process(item))
+
+    def process(self, item: Item) -> Iterator[Frame]:
+        """Like `push`, but yield each frame as soon as it is made."""
+        if isinstance(item, Events):
+            yield from self._take_events(item.in_time_order())
+        elif isinstance(item, Frame):
+            yield from self._take_frame(item)
+        else:
+            raise EvfiError(f"push takes a Frame or Events, not {type(item).__name__}")
+        yield from self.finished()
+
+    def run(self, items: Iterable[Item]) -> Iterator[Frame]:
+        """Yield all the frames of a whole recording."""
+        for item in items:
+            yield from self.process(item)
+        yield from self.flush()
+
+    def request(self, t: int) -> None:
+        """Ask for one more frame, at exactly `t`, before the data around `t` arrives."""
+        t, requests, done = operator.index(t), self.pace.requests, self.schedule.planned_until
+        if done is not None and t < done:
+            raise EvfiError(f"request({t}) comes too late: the frames up to {done} have been made")
+        index = bisect_left(requests, t)
+        if t != done and requests[index : index + 1] != [t]:
+            requests.insert(index, t)
+
+    def advance(self, t: int) -> list[Frame]:
+        """Say that no more events before `t` will come, and return the frames that were waiting for them."""
+        self.expect_no_events_before(t)
+        return list(self.finished())
+
+    def expect_no_events_before(self, t: int) -> None:
+        self._advanced = operator.index(t) if self._advanced is None else max(self._advanced, operator.index(t))
+
+    def flush(self) -> list[Frame]:
+        """End the input, and return the remaining frames."""
+        frames = list(self._end_run())
+        self.pace.unreachable += len(self.pace.requests)
+        self.pace.requests.clear()
+        if self.pace.unreachable:
+            _log.warning("%d requested times lay outside the keyframes and got no frame", self.pace.unreachable)
+        self.pace.unreachable = 0
+        return frames
+
+    def update(self, **changes: Any) -> None:
+        """Change `factor`, `rate`, `time_offset` or `confidence` while the stream runs."""
+        self.settings = settings = self.changed(**changes)
+        self.pace.factor = settings.factor or (2 if self.painter.model.midpoint_only else DEFAULT_FACTOR)
+        self.pace.rate, self.supply.time_offset = settings.rate, settings.time_offset
+
+    def changed(self, **changes: Any) -> Settings:
+        """Return the settings with `changes`, or say why they cannot be made. Any thread may call this."""
+        if fixed := changes.keys() - LIVE:
+            raise EvfiError(f"{min(fixed)} cannot change while the stream runs")
+        if changes.get("factor"):
+            changes = {"rate": None} | changes
+        with explained():
+            settings = Settings(**vars(self.settings) | changes)
+        if self.painter.model.midpoint_only and (settings.rate or settings.factor not in (None, 1, 2, 4, 8)):
+            raise EvfiError("these E-VFIA weights know only the midpoint: use factor 1, 2, 4 or 8, and no rate")
+        if settings.confidence and not self.painter.model.has_confidence:
+            raise EvfiError(f"{self.painter.weights.label.model} gives no confidence; use model=realtime")
+        return settings
+
+    def finished(self, *, ending: bool = False) -> Iterator[Frame]:
+        """Yield whatever is ready. After an error, calling this again goes on with the next frame."""
+        schedule = self.schedule
+        while schedule.queue or self._plan(ending=ending):
+            if schedule.queue:
+                yield self._finish(schedule.queue.popleft())
+
+    def _plan(self, *, ending: bool) -> bool:
+        schedule, supply = self.schedule, self.supply
+        if self.aligner and schedule.keyframes and (self.counts["made"] or self.pace.factor > 1):
+            self.aligner.observe(schedule.keyframes, schedule.planned_until)
+        if schedule.oldest_needed:
+            schedule.forget(schedule.oldest_needed)
+            needed = min(supply.clock_time(schedule.keyframes[0]) - supply.total_offset, self._aligner_needs())
+            # A time beyond the newest event is from before a restart, and must not cost the new events.
+            if supply.ring.newest is not None and needed <= supply.ring.newest:
+                supply.ring.discard_before(needed - _SPARE_EVENTS)
+        return schedule.plan(ending=ending)
+
+    def _aligner_needs(self) -> int:
+        return self.aligner.needs_events_from if self.aligner else np.iinfo(np.int64).max
+
+    def _finish(self, step: Frame | Job) -> Frame:
+        if isinstance(step, Frame):
+            self.counts["keyframes"] += 1
+            confidence = np.zeros(step.image.shape[:2], np.float32) if self.settings.confidence else None
+            return replace(step, image=step.image.copy(), confidence=confidence)
+        frame = self._maker.make(step, confidence=self.settings.confidence)
+        self.counts["made"] += 1
+        return frame
+
+    def _complete(self, t: int) -> bool:
+        overdue = self.schedule.keyframes[-1].t - t >= self.settings.max_wait * SECOND
+        return overdue or (self._advanced is not None and self._advanced >= t) or self.supply.complete(t)
+
+    def _new_schedule(self) -> Schedule:
+        kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
+        return kind(self.painter.model, self.pace, self._complete)
+
+    def _end_run(self) -> Iterator[Frame]:
+        yield from self.finished(ending=True)
+        self.schedule, self._advanced, self._out_of_order = self._new_schedule(), None, None
+
+    def _take_events(self, events: Events) -> Iterator[Frame]:
+        if self.supply.restarts_with(events):
+            # The waiting frames get no better events than those held now.
+            if self.settings.mode == "interpolate" and not self.painter.model.context:
+                yield from self.finished(ending=True)
+            self.supply.restart()
+        self._maker.events_changed()
+        self.supply.add(events)
+        self.counts["events"] += len(events)
+
+    def _take_frame(self, frame: Frame) -> Iterator[Frame]:
+        # Our own copy, because a caller may fill the same array with the next picture.
+        frames = [Frame(frame.t, frame.image.copy())]
+        if self.schedule.keyframes:
+            last, suspect = self.schedule.keyframes[-1].original, self._out_of_order
+            if frame.t <= last.t:
+                # One old frame is late or repeated. Two in a row, or a very old one, mean that time went back.
+                follows = suspect is not None and suspect.t < frame.t < last.t
+                if not follows and last.t - frame.t < _CERTAIN_RESTART:
+                    self._out_of_order = frames[0]
+                    self.counts["late_keyframes"] += 1
+                    return
+                if suspect is not None and follows and _alike(suspect, frame):
+                    frames.insert(0, suspect)
+                    self.counts["late_keyframes"] -= 1
+                yield from self._restart(frames[0].t, last.t)
+            elif frame.t - last.t > LONGEST_INTERVAL or not _alike(frame, last):
+                planned = self.schedule.planned_until
+                yield from self._end_run()
+                self.schedule.planned_until = planned if planned and planned >= frame.t else None
+        self._out_of_order = None
+        self.schedule.keyframes.extend(Keyframe(each, self.supply.show(each)) for each in frames)
+
+    def _restart(self, new_t: int, old_t: int) -> Iterator[Frame]:
+        _log.warning("time went back by %.3f s; starting again", (old_t - new_t) / SECOND)
+        yield from self._end_run()
+        self.counts["restarts"] += 1
+        if self.supply.complete((new_t + old_t) // 2):
+            self.supply.restart()
+
+
+def _alike(a: Frame, b: Frame) -> bool:
+    return a.image.shape == b.image.shape and a.image.dtype == b.image.dtype

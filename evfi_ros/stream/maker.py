@@ -1,0 +1,72 @@
+"""Doing a job: finding its events, and putting its keyframes on their clock."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from evfi_ros.items import MILLISECOND, Events, Frame
+from evfi_ros.stream.halving import Halving, nearest_eighth
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.schedule import Job, Keyframe
+from evfi_ros.stream.supply import EventSupply
+
+_ASSUMED_INTERVAL = 40 * MILLISECOND
+_UNSEEN_ERROR = 0.02  # Of white: where no events watch, anything may have happened between keyframes.
+
+
+class Maker:
+    def __init__(self, painter: Painter, supply: EventSupply) -> None:
+        self._painter, self._supply, self._halving = painter, supply, Halving()
+        self._retimed: dict[Keyframe, Frame] = {}
+        self._window: tuple[tuple[int, int], Events] | None = None
+
+    def events_changed(self) -> None:
+        self._window = None
+
+    def make(self, job: Job, *, confidence: bool) -> Frame:
+        model, frames = self._painter.model, self._on_sensor_clock(job.keyframes)
+        if model.mode == "predict":
+            t = frames[-1].t + job.t - job.keyframes[-1].t
+            # With one keyframe so far, the scene is taken to have been still before it.
+            pair = frames if len(frames) > 1 else [replace(frames[0], t=frames[0].t - _ASSUMED_INTERVAL), frames[0]]
+            made = self._painter.paint(pair, self._events(frames[0].t, t), t, confidence=confidence)
+        else:
+            (start, end), (first, second) = job.keyframes[job.first : job.first + 2], frames[job.first : job.first + 2]
+            t = first.t + (job.t - start.t) * (second.t - first.t) // (end.t - start.t)
+            events = self._events(frames[0].t, frames[-1].t)
+            if model.midpoint_only:
+                eighth = nearest_eighth(start.t, end.t, job.t)
+                assert eighth is not None
+                made = self._halving.frame(
+                    frames, job.first, eighth, t, lambda k, at: self._painter.paint(k, events, at)
+                )
+            else:
+                indices = range(job.first - model.context, job.first + 2 + model.context)
+                around = [frames[min(max(index, 0), len(frames) - 1)] for index in indices]
+                made = self._painter.paint(around, events, t, confidence=confidence)
+        if made.confidence is not None:
+            seen = self._supply.calibration is not None if self._supply.coverage is None else self._supply.coverage
+            made.confidence[...] += np.logical_not(seen) * np.float32(_UNSEEN_ERROR * np.iinfo(made.image.dtype).max)
+        return replace(made, t=job.t)
+
+    def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
+        """Return the same objects for as long as their times hold, by which shared work is recognised."""
+        times = [self._supply.clock_time(keyframe) - self._supply.total_offset for keyframe in keyframes]
+        if any(not 0.5 < (b - a) / (k.t - j.t) < 2 for a, b, j, k in zip(times, times[1:], keyframes, keyframes[1:])):
+            # The clock has jumped between them: go by the newest.
+            times = [times[-1] + keyframe.t - keyframes[-1].t for keyframe in keyframes]
+        known = self._retimed
+        self._retimed = {
+            keyframe: known[keyframe]
+            if keyframe in known and known[keyframe].t == t
+            else Frame(t, keyframe.shown.image)
+            for keyframe, t in zip(keyframes, times, strict=True)
+        }
+        return list(self._retimed.values())
+
+    def _events(self, start: int, end: int) -> Events:
+        if self._window is None or self._window[0] != (start, end):
+            self._window = (start, end), self._supply.window(start, end)
+        return self._window[1]

@@ -1,0 +1,35 @@
+"""The inputs of E-VFIA."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evfi_ros.engines.base import Feed
+from evfi_ros.events.voxels import fill_voxels
+from evfi_ros.items import Events, Frame
+from evfi_ros.stream.models.base import Model
+
+_BINS = 128
+
+
+class EvfiaModel(Model):
+    multiple = 8
+    context = 1
+    source = "https://github.com/ahmetakman/E-VFIA (the code is MIT; no terms are stated for the weights)"
+
+    @property
+    def midpoint_only(self) -> bool:
+        return not self.options.get("any_time")
+
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
+        names = ("earlier", "first", "second", "later")
+        return {name: self.planes(frame, 3) for name, frame in zip(names, keyframes, strict=True)}
+
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
+        size = keyframes[0].size
+        before, after = np.zeros((2, 1, _BINS, *self.padded(size)), np.float32)
+        fill_voxels(before[0], events.between(keyframes[0].t, t), size)
+        fill_voxels(after[0], events.between(t, keyframes[-1].t), size, reverse=True)
+        return {"voxels_before": before, "voxels_after": after}

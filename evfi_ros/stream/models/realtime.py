@@ -1,0 +1,54 @@
+"""The inputs of `realtime`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from evfi_ros.engines.base import Feed
+from evfi_ros.events.voxels import fill_counts, fill_half_size_sums
+from evfi_ros.items import SECOND, Array, Events, Frame, Size
+from evfi_ros.stream.models.base import Model
+
+# Bins are narrower beside a frame, where blur and late events need the detail.
+_BIN_STARTS = (0.0, 0.2, 0.5, 0.8)
+FURTHEST_PHASE = 3.0  # Training never looks further than two intervals past the newest keyframe.
+
+
+class RealtimeModel(Model):
+    multiple = 16
+    can_predict = True
+    has_confidence = True
+    any_size = True
+
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
+        first, second = keyframes
+        (width, height), (padded_height, padded_width) = first.size, self.padded(first.size)
+        facts = [max(second.t - first.t, 1) / SECOND, width / padded_width, height / padded_height]
+        return {
+            "first": self.planes(first),
+            "second": self.planes(second),
+            "counts": self._counts(events.between(first.t, second.t), first.size),
+            "interval_bins": self._bins(events, first.size, first.t, (first.t + second.t) // 2, second.t),
+            "facts": np.array(facts, np.float32).reshape(1, 3, 1, 1),
+        }
+
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
+        first, second = keyframes
+        origin = second if self.mode == "predict" else first
+        phase = min((t - first.t) / max(second.t - first.t, 1), FURTHEST_PHASE)
+        return {
+            "since": self._counts(events.between(origin.t, t), first.size),
+            "bins": self._bins(events, first.size, *sorted([first.t, second.t, t])),
+            "phase": np.full((1, 1, 1, 1), phase, np.float32),
+        }
+
+    def _counts(self, events: Events, size: Size) -> Array:
+        return fill_counts(np.zeros((2, *self.padded(size)), np.float32), events, size)[None]
+
+    def _bins(self, events: Events, size: Size, start: int, split: int, end: int) -> Array:
+        edges = [a + int(share * (b - a)) for a, b in ((start, split), (split, end)) for share in _BIN_STARTS]
+        height, width = self.padded(size)
+        grid = np.zeros((len(edges), height // 2, width // 2), np.float32)
+        return fill_half_size_sums(grid, events, size, np.array([*edges, end]))[None]

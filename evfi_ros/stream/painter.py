@@ -1,0 +1,94 @@
+"""A model and its engine: keyframes and events in, one frame out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evfi_ros.engines.backends import Order, give_up, open_engine, routes
+from evfi_ros.engines.base import Engine, Feed
+from evfi_ros.engines.weights import Weights
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.items import Events, Frame, Size
+from evfi_ros.shipped import MODELS as SHIPPED
+from evfi_ros.stream.models import MODELS
+from evfi_ros.stream.models.base import picture
+from evfi_ros.stream.probe import make_probe
+from evfi_ros.stream.settings import Settings
+
+
+def _weights_file(settings: Settings) -> Path:
+    if settings.weights:
+        return settings.weights.expanduser()
+    name = settings.model or "realtime"
+    shipped = SHIPPED / f"{name}.safetensors"
+    if not shipped.exists():
+        raise EvfiError(
+            f"{name} needs weights, and none ship with evfi_ros: get the authors' from {MODELS[name].source}, "
+            "or make your own with evfi train, and pass the file as weights"
+        )
+    return shipped
+
+
+class Painter:
+    def __init__(self, settings: Settings) -> None:
+        self.weights = Weights(_weights_file(settings))
+        label, self._threads = self.weights.label, settings.threads
+        if settings.model not in (None, label.model) or label.model not in MODELS:
+            raise EvfiError(f"{self.weights.path}: holds {label.model}, not {settings.model}")
+        self.model = MODELS[label.model](settings.mode, label.options)
+        if settings.mode == "predict" and not self.model.can_predict:
+            raise EvfiError(f"{label.model} cannot predict, because it needs the next keyframe; use model=realtime")
+        if label.mode not in (None, settings.mode):
+            raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
+        self._routes = routes(settings.backend)
+        if self.weights.is_onnx and settings.backend == "auto":
+            self._routes = [route for route in self._routes if route.backend != "torch"]
+        self._engine: tuple[tuple[int, ...], Engine] | None = None
+        self._shared: tuple[object, ...] = ()
+
+    @property
+    def backend(self) -> str:
+        return self._engine[1].description if self._engine else f"{self._routes[0].name}, not yet started"
+
+    def order(self, size: Size, *, colour: bool) -> Order:
+        probe = make_probe(self.model, size, colour=colour)
+        return Order(self.weights, self.model.mode, self.model.any_size, probe, self._threads)
+
+    def is_prepared(self, frame: Frame) -> bool:
+        return self._engine is not None and self._engine[0] == frame.image.shape
+
+    def prepare(self, frame: Frame) -> Engine:
+        """Return the engine for frames like this one, building it if need be."""
+        if self._engine is None or not self.is_prepared(frame):
+            self._engine, self._shared = None, ()
+            engine = open_engine(self._routes, self.order(frame.size, colour=frame.image.ndim == 3))
+            self._engine = frame.image.shape, engine
+        return self._engine[1]
+
+    def paint(self, keyframes: Sequence[Frame], events: Events, t: int, *, confidence: bool = False) -> Frame:
+        """Return the frame at `t`. Work is shared with the call before if `keyframes` are the same objects."""
+        while True:
+            engine = self.prepare(keyframes[0])
+            try:
+                with blame(engine.description):
+                    results = self._run(engine, tuple(keyframes), events, t)
+                break
+            except EvfiError as error:
+                self._engine = None
+                give_up(self._routes, error)
+        like = keyframes[0].image
+        error_map = results["error"][0, 0, : like.shape[0], : like.shape[1]] if confidence else None
+        expected = None if error_map is None else error_map * np.float32(np.iinfo(like.dtype).max)
+        return Frame(t, picture(results["image"], like), synthesized=True, confidence=expected)
+
+    def _run(self, engine: Engine, keyframes: tuple[Frame, ...], events: Events, t: int) -> Feed:
+        if keyframes != self._shared:
+            engine.share(self.model.shared_inputs(keyframes, events))
+            self._shared = keyframes
+        results = engine.draw(self.model.frame_inputs(keyframes, events, t))
+        if not np.isfinite(results["image"][..., ::7, ::7]).all():
+            raise EvfiError("gave a picture that is not finite")
+        return results

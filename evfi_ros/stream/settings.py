@@ -1,0 +1,91 @@
+"""Every setting, declared once. Keyword arguments, flags, ROS parameters and the docs table come from here."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from evfi_ros.items import MAX_SIDE
+
+DEFAULT_FACTOR = 4
+LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value) if isinstance(value, Path) else value
+
+
+Text = Annotated[str | None, BeforeValidator(_as_text)]  # Also takes a path, or a list that commas would join.
+
+
+class Settings(BaseModel):
+    """How to make frames."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: Literal["realtime", "evfia", "cbmnet", "cbmnet_large"] | None = Field(
+        None, description="The network. Default: the one that `weights` holds, or else `realtime`."
+    )
+    weights: Path | None = Field(
+        None, description="Our `.safetensors` or `.onnx` file, or the authors' checkpoint. Default: the shipped one."
+    )
+    backend: Literal["auto", "tensorrt", "torch", "onnxruntime"] = Field(
+        "auto", description="What runs the network. `auto` takes the fastest that works."
+    )
+    threads: int | None = Field(None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores.")
+    mode: Literal["interpolate", "predict"] = Field(
+        "interpolate", description="`interpolate` waits for the next keyframe; `predict` uses only the past."
+    )
+    factor: int | None = Field(
+        None, ge=1, le=128, description="Output frames per keyframe interval. Default: 4, or 2 for the authors' E-VFIA."
+    )
+    rate: float | None = Field(None, gt=0, le=5000, description="Output frames per second, in place of `factor`.")
+    confidence: bool = Field(False, description="Give each frame its expected error. The node does so on demand.")
+    crop: Text = Field(
+        None,
+        pattern=r"^(events|[\[( ]*(\d+[, ]+){3}\d+[\]) ]*)$",
+        description="Output only `x,y,width,height` of the frame, or `events` for what the event sensor sees.",
+    )
+    scale: float = Field(1.0, ge=0.01, le=1, description="Shrink the output by this factor, after `crop`.")
+    time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to event times.")
+    auto_align: bool = Field(True, description="Measure the remaining time offset and registration, and apply them.")
+    calibration: Text = Field(
+        None, description="Our file, a homography, a Kalibr camchain, or two camera_info files as `events,frames`."
+    )
+    scene_distance: float | None = Field(
+        None, gt=0, description="Metres to the scene, for a calibration with a baseline. Default: far away."
+    )
+    clock: Literal["auto", "shared", "fitted", "trigger"] = Field(
+        "auto", description="How event times are put on the frames' clock."
+    )
+    trigger_channel: int | None = Field(
+        None, ge=0, le=15, description="The trigger input that marks frames. Default: the one that fires at their rate."
+    )
+    trigger_edge: Literal["both", "rising", "falling"] = Field(
+        "both", description="The edge that marks a frame. `both` takes the middle of the pulse."
+    )
+    frame_stamp: Literal["start", "middle", "end"] = Field(
+        "middle", description="The instant of the exposure that a frame's stamp marks."
+    )
+    exposure: float = Field(0.0, ge=0, le=1, description="The exposure in seconds, which `frame_stamp` needs.")
+    max_wait: float = Field(
+        1.0, gt=0, le=60, description="Seconds by which keyframes may run ahead before missing events are given up."
+    )
+    buffer_megabytes: float = Field(512.0, ge=1, le=65536, description="Most memory for events, at 13 bytes each.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Settings:
+        if self.frame_stamp != "middle" and not self.exposure:
+            raise ValueError(f"frame_stamp={self.frame_stamp} needs exposure, in seconds")
+        if self.crop_box and not (all(self.crop_box[2:]) and max(self.crop_box) <= MAX_SIDE):
+            raise ValueError(f"crop={self.crop}: the width and height must be from 1 to {MAX_SIDE}")
+        return self
+
+    @property
+    def crop_box(self) -> tuple[int, ...] | None:
+        return tuple(map(int, re.findall(r"\d+", self.crop))) if self.crop and self.crop != "events" else None

@@ -1,0 +1,157 @@
+"""The events, held as the sensor sent them and handed out lined up with the frames."""
+
+from __future__ import annotations
+
+import logging
+
+import numpy as np
+
+from evfi_ros.align.calibration_files import CalibrationFile
+from evfi_ros.align.clock import Clock
+from evfi_ros.align.geometry import Calibration, PixelMap, View
+from evfi_ros.align.triggers import Triggers
+from evfi_ros.errors import EvfiError
+from evfi_ros.events.ring import EventRing
+from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Frame, Size
+from evfi_ros.stream.schedule import Keyframe
+from evfi_ros.stream.settings import Settings
+
+_log = logging.getLogger(__name__)
+_RESTART = 100 * MILLISECOND  # Packets are never this far out of order.
+_STAMP_TO_MIDDLE = {"start": 0.5, "middle": 0.0, "end": -0.5}
+
+
+class EventSupply:
+    """Events are mapped only when they are used, so a better alignment also applies to those already held.
+
+    Attributes:
+        time_offset: Seconds added to event times, as the user set it.
+        lag: Nanoseconds by which events were measured to be late, beyond that.
+        calibration: None until it is known.
+        most_events: Thin each window to about this many.
+        thinned: Events left out that way.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._file = CalibrationFile(settings.calibration, settings.scene_distance) if settings.calibration else None
+        if settings.crop == "events" and self._file is None:
+            raise EvfiError("crop=events needs a calibration; make one with evfi calibrate")
+        self.ring = EventRing(settings.buffer_megabytes)
+        self.clock = Clock(settings.clock, Triggers(settings.trigger_channel, settings.trigger_edge))
+        self.time_offset, self.lag = settings.time_offset, 0
+        self.most_events: int | None = None
+        self.thinned = 0
+        self.calibration: Calibration | None = None
+        self.problem: str | None = None
+        self.frame_size: Size | None = None
+        self.view: View | None = None
+        self._sensor_size: Size | None = None
+        self._map: PixelMap | None = None
+        self._to_middle = round(_STAMP_TO_MIDDLE[settings.frame_stamp] * settings.exposure * SECOND)
+
+    @property
+    def event_size(self) -> Size | None:
+        return self._sensor_size or (self.calibration.event_size if self.calibration else None) or self.frame_size
+
+    @property
+    def total_offset(self) -> int:
+        """Nanoseconds added to event times, after the clock."""
+        from_file = self._file.time_offset if self._file else 0.0
+        return round((self.time_offset + from_file) * SECOND) - self.lag
+
+    @property
+    def coverage(self) -> Array | None:
+        """The output pixels that the event sensor sees, if it is not simply all of them."""
+        return self._map.coverage if self._map else None
+
+    def restarts_with(self, events: Events) -> bool:
+        if self.ring.newest is None or not len(events):
+            return False
+        return int(events.t[-1]) < self.ring.newest - _RESTART or events.size not in (None, self.event_size)
+
+    def restart(self) -> None:
+        self.ring.clear()
+        self.clock.restart()
+
+    def add(self, events: Events) -> None:
+        if events.size not in (None, self._sensor_size):
+            changed, self._sensor_size = events.size != self.event_size, events.size
+            if changed and self.frame_size:
+                self._resize()
+        overflowed = self.ring.overflowed
+        self.clock.observe(events)
+        self.ring.add(events)
+        if self.ring.overflowed and not overflowed:
+            _log.warning(
+                "the event buffer is full and drops its oldest events; if frames arrive, raise buffer_megabytes"
+            )
+
+    def show(self, frame: Frame) -> Frame:
+        """Return what is output for a camera's frame."""
+        if frame.size != self.frame_size or self.view is None:
+            self.view = View.of(frame.size, self._settings.crop_box, self._settings.scale)
+            self.frame_size = frame.size
+            self._resize()
+        return Frame(frame.t, self.view.apply(frame.image))
+
+    def _resize(self) -> None:
+        assert self.frame_size is not None
+        self.calibration = self._map = self.problem = None
+        assert self.event_size is not None
+        if self._file is None:
+            if self.event_size == self.frame_size:
+                self.use(Calibration(np.eye(3)))
+            else:
+                self.problem = (
+                    "events are {}x{} and frames {}x{}, so frames alone are used until they are aligned: move the "
+                    "rig for auto_align, or pass a calibration from evfi calibrate"
+                ).format(*self.event_size, *self.frame_size)
+                _log.warning("%s", self.problem)
+            return
+        try:
+            self.calibration = calibration = self._file.for_sizes(self._sensor_size, self.frame_size)
+        except EvfiError as error:
+            self.problem = str(error)
+            raise
+        if self._settings.crop == "events":
+            box = PixelMap(calibration, self.event_size, View.of(self.frame_size)).inner_box()
+            self.view = View.of(self.frame_size, box, self._settings.scale)
+        self.use(calibration)
+
+    def use(self, calibration: Calibration) -> None:
+        assert self.view is not None
+        assert self.event_size is not None
+        plain = not (calibration.inverted or calibration.event_lens or calibration.frame_lens)
+        unmoved = plain and np.allclose(self.view.matrix @ calibration.homography, np.eye(3))
+        self._map = (
+            None if unmoved and self.view.size == self.event_size else PixelMap(calibration, self.event_size, self.view)
+        )
+        self.calibration, self.problem = calibration, None
+
+    def complete(self, t: int) -> bool:
+        """Return whether events have come up to `t`, on the frames' clock."""
+        if self.ring.newest is None:
+            return False
+        self.clock.recognise(t + self._to_middle - self.total_offset, same_grid=self.event_size == self.frame_size)
+        return self.ring.newest >= self.clock.horizon(t + self._to_middle) - self.total_offset
+
+    def clock_time(self, keyframe: Keyframe) -> int:
+        """Return a keyframe's mid-exposure on the event sensor's clock."""
+        if keyframe.sensor_t is None:
+            if self.ring.newest is None:
+                return keyframe.t + self._to_middle
+            self.complete(keyframe.t)
+            keyframe.sensor_t = self.clock.place(keyframe.t + self._to_middle)
+        return keyframe.sensor_t
+
+    def window(self, start: int, end: int) -> Events:
+        """Return the events in [start, end) of the sensor's clock, on the output's pixels."""
+        if self.calibration is None:
+            return Events.none()
+        events = self.ring.between(start, end)
+        if self.most_events and len(events) > self.most_events:
+            kept = events[:: -(-len(events) // self.most_events)]
+            self.thinned += len(events) - len(kept)
+            events = kept
+        return self._map(events) if self._map else events

@@ -1,0 +1,1 @@
+"""Making weights. Needs torch."""

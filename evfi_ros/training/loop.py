@@ -1,0 +1,142 @@
+"""The one training loop: every model, on one CPU or many GPUs, with validation and exact resume."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.files import atomic
+from evfi_ros.networks import checkpoints
+from evfi_ros.networks.base import Network
+from evfi_ros.stream.models import MODELS
+from evfi_ros.training.batches import Source, Tensorised, batches
+from evfi_ros.training.recipe import Recipe
+from evfi_ros.training.update import Updater
+from evfi_ros.training.validation import Validation
+
+_log = logging.getLogger(__name__)
+_REPORT_EVERY = 50
+_FREE_ON_RESUME = {"steps", "epochs", "check_every", "validation_examples"}
+
+WEIGHTS = "weights.safetensors"
+CHECKPOINT = "checkpoint.pt"
+
+
+@dataclass(frozen=True)
+class Processes:
+    """This process's place under `torchrun`."""
+
+    rank: int
+    world: int
+    device: torch.device
+
+
+@contextmanager
+def processes() -> Iterator[Processes]:
+    rank, world, local = (int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    device = torch.device("cuda", local) if torch.cuda.is_available() else torch.device("cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    if world > 1:
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Processes(rank, max(world, 1), device)
+    finally:
+        if world > 1:
+            distributed.destroy_process_group()
+
+
+def first_weights(recipe: Recipe, start: Path | None) -> Network:
+    """Return the recipe's network: seeded, then overwritten with what `start` holds."""
+    torch.manual_seed(recipe.seed)
+    if start is None:
+        return checkpoints.build(recipe.model, recipe.options)
+    label, loaded = checkpoints.load(start)
+    if label.model != recipe.model:
+        raise EvfiError(f"{start}: holds {label.model}, but the recipe trains {recipe.model}")
+    network = checkpoints.build(recipe.model, {**label.options, **recipe.options})
+    with blame(start):
+        # Not strictly: a recipe may add attention to the authors' E-VFIA.
+        network.load_state_dict(loaded.state_dict(), strict=False)
+    return network
+
+
+def _resume(path: Path, recipe: Recipe, network: Network, updater: Updater) -> int:
+    with blame(path):
+        saved = checkpoints.read_tensors(path)
+        now = recipe.model_dump(mode="json", exclude=_FREE_ON_RESUME)
+        if changed := [name for name, value in now.items() if saved["recipe"].get(name, value) != value]:
+            raise EvfiError(f"was trained with another {', '.join(changed)}; choose a new output folder")
+        network.load_state_dict(saved["network"])
+        updater.restore(saved["optimizers"])
+    _log.info("resuming at step %d", saved["step"])
+    return int(saved["step"])
+
+
+def _save(folder: Path, recipe: Recipe, network: Network, updater: Updater, step: int) -> None:
+    checkpoints.store(folder / WEIGHTS, recipe.model, network)
+    state = {"recipe": recipe.model_dump(mode="json"), "step": step, "network": network.state_dict()}
+    with atomic(folder / CHECKPOINT) as draft, blame(folder / CHECKPOINT):
+        torch.save(state | {"optimizers": updater.state()}, draft)
+
+
+def train(
+    recipe: Recipe,
+    network: Network,
+    sources: tuple[Source, Source],
+    folder: Path,
+    *,
+    workers: int = 0,
+    minutes: float = math.inf,
+) -> dict[str, float]:
+    """Train on the first source and validate on the second; return the last validation's figures.
+
+    A folder that holds a checkpoint is resumed. After `minutes` the run saves and stops.
+    """
+    deadline = time.monotonic() + 60 * minutes
+    models = [MODELS[recipe.model](mode, network.options()) for mode in recipe.modes]
+    if "predict" in recipe.modes and not models[0].can_predict:
+        raise EvfiError(f"{recipe.model} cannot predict: take predict out of the recipe's modes")
+    steps = recipe.steps or math.ceil(recipe.epochs * sources[0].epoch * recipe.reuse / recipe.batch)
+    with processes() as place:
+        updater = Updater(network.to(place.device).train(), recipe, place.device, place.world)
+        step = _resume(folder / CHECKPOINT, recipe, network, updater) if (folder / CHECKPOINT).exists() else 0
+        validation = Validation(Tensorised(sources[1], models), recipe, folder) if place.rank == 0 else None
+        supply = batches(Tensorised(sources[0], models), recipe, step, place.device, workers, place.rank, place.world)
+        losses: list[torch.Tensor] = []
+        while step < steps:
+            rate = recipe.rate_at(step, steps)
+            losses.append(updater(next(supply), rate))
+            step += 1
+            if step % _REPORT_EVERY == 0:
+                if validation:
+                    validation.curves({"loss": float(torch.stack(losses).mean()), "learning_rate": rate}, step)
+                losses.clear()
+                if _agree(time.monotonic() > deadline, place):
+                    break
+            if validation and step % recipe.check_every == 0 and step < steps:
+                _save(folder, recipe, network, updater, step)
+                validation.run(network, step, steps)
+        if validation is None:
+            return {}
+        _save(folder, recipe, network, updater, step)
+        return validation.run(network, step, steps)
+
+
+def _agree(stop: bool, place: Processes) -> bool:
+    """Return whether any process wants to stop, so that all stop at one step."""
+    votes = torch.tensor(float(stop), device=place.device)
+    if place.world > 1:
+        distributed.all_reduce(votes)
+    return bool(votes)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from evfi_ros import Interpolator
+from evfi_ros.engines import backends, tensorrt_engine
+from evfi_ros.engines.base import compare
+from evfi_ros.engines.cuda import DeviceTensors, describe_gpu
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.settings import Settings
+
+from support.clips import simulated
+
+pytestmark = pytest.mark.gpu
+GPU_BACKENDS = [
+    "torch",
+    pytest.param("tensorrt", marks=pytest.mark.skipif(not tensorrt_engine.installed(), reason="no TensorRT")),
+]
+
+
+@pytest.mark.parametrize("backend", GPU_BACKENDS)
+@pytest.mark.parametrize(("mode", "colour"), [("interpolate", False), ("interpolate", True), ("predict", False)])
+def test_a_stream_on_the_gpu_gives_the_cpu_pictures(backend, mode, colour):
+    items = simulated(colour=colour)
+    on_gpu = Interpolator(backend=backend, mode=mode)
+    pairs = list(zip(on_gpu.run(items), Interpolator(backend="onnxruntime", mode=mode).run(items), strict=True))
+    assert "FP16" in on_gpu.painter.backend
+    assert max(np.abs(a.image.astype(int) - b.image).mean() for a, b in pairs) < 0.15
+
+
+@pytest.mark.parametrize("backend", GPU_BACKENDS)
+@pytest.mark.parametrize("name", ["evfia", "cbmnet", "cbmnet_large"])
+def test_the_published_networks_match_the_cpu(oracle, backend, name):
+    order = Painter(Settings(weights=oracle(name)["weights"])).order((120, 56), colour=True)
+    engine = backends.routes(backend)[0].open(order)
+    assert compare(engine, backends.torch_eager(order), order.probe) < 1e-3
+
+
+def test_half_precision_does_not_overflow_at_1280x720(oracle):
+    order = Painter(Settings(weights=oracle("cbmnet_large")["weights"])).order((1280, 720), colour=True)
+    engine = backends.routes("torch")[0].open(order)
+    assert compare(engine, backends.torch_eager(order, "cuda"), order.probe) < 1e-3
+
+
+def test_auto_takes_the_gpu():
+    stream = Interpolator()
+    list(stream.run(simulated()))
+    assert describe_gpu()[0] in stream.painter.backend
+
+
+def test_tensors_come_back_from_the_device():
+    tensors, values = DeviceTensors(), np.random.default_rng(0).random((1, 3, 40, 50), np.float32)
+    assert tensors.address("image", values.shape) == tensors.address("image", values.shape)
+    tensors.upload({"image": values, "unused": values})
+    np.testing.assert_array_equal(tensors.download(("image", "error"))["image"], values)
