@@ -2,6 +2,7 @@
 
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import Events, Frame
+from evfi_ros.recordings.formats import read
 from evfi_ros.stream.interpolator import Interpolator
 
-__all__ = ["Events", "EvfiError", "Frame", "Interpolator"]
+__all__ = ["Events", "EvfiError", "Frame", "Interpolator", "read"]

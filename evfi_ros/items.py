@@ -135,6 +135,11 @@ class Events:
         t, x, y, p = (np.ascontiguousarray(column[chosen]) for column in self.columns)
         return Events.trusted(t, x, y, p, size=self.size, triggers=self.triggers, stamp=self.stamp)
 
+    def after(self, count: int) -> Events:
+        """Return what is left of a packet when its first `count` events and its triggers have been sent on."""
+        stamp = None if self.stamp is None else self.stamp + int(self.t[min(count, len(self) - 1)] - self.t[0])
+        return Events.trusted(*self[count:].columns, size=self.size, stamp=stamp)
+
     def between(self, start: int, end: int) -> Events:
         """Return the events in [start, end). They must be sorted by time."""
         return self[slice(*np.searchsorted(self.t, (start, end)))]

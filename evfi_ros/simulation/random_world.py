@@ -22,15 +22,15 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 def random_look(rng: np.random.Generator, textures: int, radius: float | None) -> tuple[float, ...]:
     """Return a row of `LOOK` for an object of about `radius` pixels, or for a backdrop."""
     contrast = rng.choice([1.0, rng.uniform(0.3, 1), rng.uniform(0, 0.3)], p=[0.58, 0.3, 0.12])
-    brightness = rng.uniform(0.6, 1.1) if radius is None else log_uniform(rng, 0.4, 1.7)
+    brightness = rng.uniform(0.6, 1.1) if radius is None else log_uniform(rng, 0.35, 2.2)
     base, gain = brightness * (0.04 + (1 - contrast) * rng.uniform(0.1, 0.9)), brightness * contrast
     if rng.random() < 0.2:
         base, gain = base + gain, -gain
-    surface = (rng.uniform(0.35, 1.25), *rng.uniform(0, TEXTURE_SIDE, 2), base, gain)
+    surface = (rng.uniform(0.4, 1.6), *rng.uniform(0, TEXTURE_SIDE, 2), base, gain)
     if radius is None:
         return (rng.integers(textures), -1, 1e6, 1e6, 1, 1, *surface)
     stretch = log_uniform(rng, 1, 8) if rng.random() < 0.2 else log_uniform(rng, 1, 1.7)
-    softness = log_uniform(rng, 1, 2.2) if rng.random() < 0.9 else rng.uniform(2, 8)
+    softness = log_uniform(rng, 0.9, 2) if rng.random() < 0.9 else rng.uniform(2, 8)
     opacity = 1 if rng.random() < 0.92 else rng.uniform(0.2, 0.8)
     outline = rng.integers(len(outline_bank()))
     return (rng.integers(textures), outline, radius * stretch, max(radius / stretch, 1), softness, opacity, *surface)
@@ -88,7 +88,7 @@ def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval
     looks = np.array([random_look(rng, len(textures), radius) for radius in [None, *radii]], LOOK)
     scene = Scene(size, textures, looks, paths, 1 + rng.uniform(0, 0.4) * rng.uniform(-1, 1, (layers, 3)))
     # Expose for the scene, as a camera would.
-    return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), 96))
+    return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), rng.uniform(90, 99.5)))
 
 
 def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSensor:

@@ -59,9 +59,16 @@ def _photograph(rng: np.random.Generator, photographs: list[Array]) -> Array:
     return cv2.resize(crop, (TEXTURE_SIDE, TEXTURE_SIDE), interpolation=cv2.INTER_AREA) / 255
 
 
+def _with_highlights(rng: np.random.Generator, texture: Array) -> Array:
+    """Return a darker texture with small spots far above white, as lamps and shiny things make."""
+    spots = _clouds(rng, TEXTURE_SIDE, rng.uniform(1, 1.8)) + 0.3 * texture
+    lit = spots > np.percentile(spots, rng.uniform(88, 99.7))
+    return np.asarray(texture ** rng.uniform(1, 2) + lit * rng.uniform(0.5, 2))
+
+
 @cache
 def texture_bank(count: int, *, photographs: bool) -> Array:
-    """Return `count` textures in [0, 1], the same at every call."""
+    """Return `count` textures, from 0 to about 1, the same at every call."""
     rng = np.random.default_rng(1)
     pictures = []
     if photographs:
@@ -78,7 +85,8 @@ def texture_bank(count: int, *, photographs: bool) -> Array:
             sharp = _clouds(rng, TEXTURE_SIDE, rng.uniform(1, 2.5)) if kind < 0.95 else _pattern(rng)
         darkest, brightest = np.percentile(sharp, (1, 99))
         sharp = np.clip((sharp - darkest) / (brightest - darkest + 1e-3), 0, 1)
-        texture[:] = cv2.GaussianBlur(sharp.astype(np.float32), (0, 0), rng.uniform(0.3, 0.9))
+        sharp = _with_highlights(rng, sharp) if rng.random() < 0.4 else sharp
+        texture[:] = cv2.GaussianBlur(sharp.astype(np.float32), (0, 0), rng.uniform(0.2, 0.7))
     return bank
 
 

@@ -1,4 +1,5 @@
 class AutoAlign:
+    status = ""
     needs_events_from = 2**62
 
     def __init__(self, supply):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import logging
 import operator
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from evfi_ros.align.clock_watch import ClockWatch
 from evfi_ros.errors import EvfiError, explained
 from evfi_ros.items import SECOND, Events, Frame, Item
 from evfi_ros.stream.auto_align import AutoAlign
@@ -44,6 +45,7 @@ class Interpolator:
         self.supply = EventSupply(self.settings)
         self.aligner = AutoAlign(self.supply) if self.settings.auto_align else None
         self.pace = Pace(DEFAULT_FACTOR, None)
+        self.clock_watch = ClockWatch()
         self.counts: Counter[str] = Counter()
         self._maker = Maker(self.painter, self.supply)
         self._advanced: int | None = None
@@ -108,8 +110,6 @@ class Interpolator:
         """Return the settings with `changes`, or say why they cannot be made. Any thread may call this."""
         if fixed := changes.keys() - LIVE:
             raise EvfiError(f"{min(fixed)} cannot change while the stream runs")
-        if changes.get("factor"):
-            changes = {"rate": None} | changes
         with explained():
             settings = Settings(**vars(self.settings) | changes)
         if self.painter.model.midpoint_only and (settings.rate or settings.factor not in (None, 1, 2, 4, 8)):
@@ -124,6 +124,15 @@ class Interpolator:
         while schedule.queue or self._plan(ending=ending):
             if schedule.queue:
                 yield self._finish(schedule.queue.popleft())
+
+    def discard(self) -> None:
+        """Forget all frames and events that are held. The engine and the alignment stay."""
+        self.schedule, self._advanced, self._out_of_order = self._new_schedule(), None, None
+        self.supply.restart()
+
+    def abandon_jobs(self) -> None:
+        """Forget the frames that were about to be made, but not the keyframes among them."""
+        self.schedule.queue = deque(step for step in self.schedule.queue if isinstance(step, Frame))
 
     def _plan(self, *, ending: bool) -> bool:
         schedule, supply = self.schedule, self.supply
@@ -193,6 +202,10 @@ class Interpolator:
                 self.schedule.planned_until = planned if planned and planned >= frame.t else None
         self._out_of_order = None
         self.schedule.keyframes.extend(Keyframe(each, self.supply.show(each)) for each in frames)
+        known = self.clock_watch.problem
+        self.clock_watch.note(frame.t, self.supply.reached(frame.t), self.supply.clock.speed)
+        if self.clock_watch.problem and not known:
+            _log.warning("%s", self.clock_watch.problem)
 
     def _restart(self, new_t: int, old_t: int) -> Iterator[Frame]:
         _log.warning("time went back by %.3f s; starting again", (old_t - new_t) / SECOND)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.fields import FieldInfo
 
 from evfi_ros.items import MAX_SIDE
 
@@ -89,3 +90,21 @@ class Settings(BaseModel):
     @property
     def crop_box(self) -> tuple[int, ...] | None:
         return tuple(map(int, re.findall(r"\d+", self.crop))) if self.crop and self.crop != "events" else None
+
+
+def limits(field: FieldInfo) -> tuple[float | None, float | None]:
+    bounds = {
+        name: getattr(rule, name) for rule in field.metadata for name in ("ge", "gt", "le") if hasattr(rule, name)
+    }
+    return bounds.get("ge", bounds.get("gt")), bounds.get("le")
+
+
+def allowed_values(field: FieldInfo) -> str:
+    """Return a setting's choices or range in words, or nothing if it has neither."""
+    kinds = [field.annotation, *get_args(field.annotation)]
+    choices = [choice for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
+    low, high = limits(field)
+    if choices or low is None:
+        return ", ".join(choices)
+    above = any(hasattr(rule, "gt") for rule in field.metadata)
+    return f"{'above' if above else 'from'} {low:g}" + ("" if high is None else f"{', up' * above} to {high:g}")

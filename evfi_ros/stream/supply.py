@@ -131,10 +131,15 @@ class EventSupply:
 
     def complete(self, t: int) -> bool:
         """Return whether events have come up to `t`, on the frames' clock."""
+        reached = self.reached(t)
+        return reached is not None and reached >= t
+
+    def reached(self, t: int) -> int | None:
+        """Return how far events have come, on the frames' clock as it stands at `t`."""
         if self.ring.newest is None:
-            return False
+            return None
         self.clock.recognise(t + self._to_middle - self.total_offset, same_grid=self.event_size == self.frame_size)
-        return self.ring.newest >= self.clock.horizon(t + self._to_middle) - self.total_offset
+        return t + self.ring.newest + self.total_offset - self.clock.horizon(t + self._to_middle)
 
     def clock_time(self, keyframe: Keyframe) -> int:
         """Return a keyframe's mid-exposure on the event sensor's clock."""

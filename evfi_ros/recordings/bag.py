@@ -1,0 +1,104 @@
+"""Frames and events from a ROS 1 or ROS 2 bag. No ROS is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from rosbags.typesys import Stores, get_typestore
+
+from evfi_ros.errors import BrokenMessageError, EvfiError, blame
+from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
+from evfi_ros.items import Item
+from evfi_ros.recordings.bag_storage import BagStorage, Topic
+from evfi_ros.recordings.base import Recording, Selection, in_time_order
+from evfi_ros.recordings.camera_info import CAMERA_INFO
+from evfi_ros.recordings.image_messages import IMAGE, IMAGE_TYPES, decode_image
+
+
+def camera_info_topic(image_topic: str) -> str:
+    parent, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+    return f"{parent}{slash}camera_info"
+
+
+class Bag(Recording):
+    """A bag's one image topic and one event topic.
+
+    Attributes:
+        recorded_late: Nanoseconds from the last frame's stamp to the time at which it was recorded.
+    """
+
+    def __init__(self, path: Path, selection: Selection) -> None:
+        super().__init__(path, selection)
+        self.storage = BagStorage(path, self.note)
+        self.kind = "ROS 1 bag" if self.storage.ros1 else f"ROS 2 bag ({'MCAP' if self.storage.is_mcap else 'sqlite3'})"
+        self.images = self._choose(IMAGE_TYPES, selection.image_topic, "image")
+        self.events = self._choose(EVENT_TYPES, selection.events_topic, "events")
+        if not (self.images or self.events):
+            raise EvfiError(f"has neither images nor events; its topics are {self._listed(self.storage.topics)}")
+        self.span = selection.span(self.storage.start)
+        self.recorded_late = 0
+        self._encoding = ""
+
+    @staticmethod
+    def _listed(topics: list[Topic]) -> str:
+        return ", ".join(f"{topic.name} ({topic.type})" for topic in topics) or "none"
+
+    def _choose(self, types: tuple[str, ...], wanted: str | None, role: str) -> Topic | None:
+        candidates = [topic for topic in self.storage.topics if topic.type in types]
+        if wanted:
+            fitting = [topic for topic in candidates if topic.name.strip("/") == wanted.strip("/")]
+            if not fitting:
+                raise EvfiError(f"has no {role} topic {wanted}; the candidates are {self._listed(candidates)}")
+            return fitting[0]
+        copies = {f"{topic.name}/compressed" for topic in candidates if topic.type == IMAGE}
+        candidates = [topic for topic in candidates if topic.name not in copies]
+        if len(candidates) > 1:
+            raise EvfiError(f"has several {role} topics; pass --{role}-topic with one of {self._listed(candidates)}")
+        return candidates[0] if candidates else None
+
+    @cached_property
+    def info_topic(self) -> Topic | None:
+        wanted = Topic(camera_info_topic(self.images.name), CAMERA_INFO) if self.images else None
+        return next((topic for topic in self.storage.topics if topic == wanted), None)
+
+    @cached_property
+    def camera_info(self) -> bytes | None:
+        """The first `CameraInfo` beside the image topic, serialized for ROS 2."""
+        for _, _, data in self.storage.messages([self.info_topic] if self.info_topic else [], 0, self.span[1]):
+            with blame(f"{self.path}: camera_info"):
+                return bytes(
+                    get_typestore(Stores.ROS2_JAZZY).ros1_to_cdr(data, CAMERA_INFO) if self.storage.ros1 else data
+                )
+        return None
+
+    def describe(self) -> dict[str, str]:
+        others = [topic for topic in self.storage.topics if topic not in (self.images, self.events)]
+        return {
+            "image topic": f"{self.images.name} ({self.images.type}, {self.style.encoding})" if self.images else "none",
+            "event topic": f"{self.events.name} ({self.events.type}, {self._encoding})" if self.events else "none",
+            "other topics": self._listed(others),
+        }
+
+    def selected(self) -> Iterator[Item]:
+        return in_time_order(self.until_damaged(self.stored()))
+
+    def stored(self) -> Iterator[Item]:
+        ros1, (start, end) = self.storage.ros1, self.span
+        decoder = EventDecoder(self.events.type if self.events else "", ros1=ros1)
+        for topic, t, data in self.storage.messages([x for x in (self.images, self.events) if x], start, end):
+            self.progress = (t - start) / max(min(end, self.storage.end) - start, 1)
+            try:
+                if topic == self.events:
+                    yield decoder.decode(data)
+                    self._encoding = decoder.encoding
+                else:
+                    frame, self.style = decode_image(data, topic.type, ros1=ros1)
+                    self.recorded_late = t - frame.t
+                    yield frame
+            except BrokenMessageError as error:
+                self.note(f"skipped a message on {topic.name}: {error}")
+        for name in ("lost_packets", "late_packets", "unknown_words"):
+            if decoder.counts[name]:
+                self.note(f"has {decoder.counts[name]} {name.replace('_', ' ')} on its event topic")

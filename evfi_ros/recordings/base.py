@@ -1,0 +1,179 @@
+"""What all readers have in common: the choice of a part, time order, and notes on what was wrong."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections import Counter, deque
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.items import SECOND, Events, Frame, Item
+from evfi_ros.recordings.image_messages import ImageStyle
+
+_log = logging.getLogger(__name__)
+_LOOK_AHEAD = SECOND // 2  # More than a recorder lets one topic run ahead of another.
+_MOST_HELD = 5000
+_MOST_LOGGED = 10
+
+
+class Selection(BaseModel):
+    """Which part of a recording to read."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    start: float = Field(0.0, ge=0, le=1e8, description="Seconds to skip at the beginning.")
+    duration: float | None = Field(None, gt=0, le=1e8, description="Seconds to read. Default: to the end.")
+    image_topic: str | None = Field(None, description="A bag's image topic, if it has several.")
+    events_topic: str | None = Field(None, description="A bag's event topic, if it has several.")
+
+    def span(self, origin: int) -> tuple[int, int]:
+        start = origin + round(self.start * SECOND)
+        return start, start + round(self.duration * SECOND) if self.duration else np.iinfo(np.int64).max
+
+
+class Recording:
+    """A file or folder of frames and events. Iterating streams it, in time order.
+
+    Attributes:
+        progress: The share that has been read, if known.
+        notes: What was wrong with it so far, and how often.
+        gaps: The spans of time whose events are missing, each with its cause.
+        style: The `frame_id` and encoding of the last frame.
+    """
+
+    kind = ""
+
+    def __init__(self, path: Path, selection: Selection) -> None:
+        self.path, self.selection = path, selection
+        self.progress: float | None = None
+        self.notes: Counter[str] = Counter()
+        self.gaps: list[tuple[int, int, str]] = []
+        self.style = ImageStyle()
+
+    def stored(self) -> Iterator[Item]:
+        """Yield everything, in roughly the order of time."""
+        raise NotImplementedError
+
+    def selected(self) -> Iterator[Item]:
+        """Yield the selected part. A reader that can seek replaces this."""
+        items = in_time_order(self.stored())
+        return _cut(items, self.selection) if self.selection.start or self.selection.duration else items
+
+    def describe(self) -> dict[str, str]:
+        return {}
+
+    def note(self, problem: str) -> None:
+        if problem not in self.notes and len(self.notes) < _MOST_LOGGED:
+            _log.warning("%s: %s", self.path, problem)
+        self.notes[problem] += 1
+
+    def until_damaged(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Yield what comes before the damage in a file that was cut short, and say so."""
+        count = 0
+        try:
+            with blame(self.path):
+                for item in items:
+                    count += 1
+                    yield item
+        except EvfiError as error:
+            if not count:
+                raise
+            cause = str(error).removeprefix(f"{self.path}: ")
+            self.note(f"is truncated or damaged ({cause}); everything before that point was read")
+
+    def __iter__(self) -> Iterator[Item]:
+        with blame(self.path):
+            yield from self.selected()
+
+
+def on_frame_clock(events: Events, frame_t: int | None) -> int:
+    """Return about what to add to a batch's times to compare them with frame stamps."""
+    if events.stamp is None:
+        return 0
+    first = int(events.t[0]) if len(events) else 0
+    shares_clock = (
+        len(events) and frame_t is not None and abs(frame_t - first) <= abs(frame_t - events.stamp) + _LOOK_AHEAD
+    )
+    return 0 if shares_clock else events.stamp - first
+
+
+def start_of(item: Item, frame_t: int | None) -> int | None:
+    """Return when an item begins, on the clock of a frame stamped `frame_t`."""
+    if isinstance(item, Frame):
+        return item.t
+    return int(item.t[0]) + on_frame_clock(item, frame_t) if len(item) else item.stamp
+
+
+def merged(frames: Iterator[Frame], batches: Iterator[Events]) -> Iterator[Item]:
+    """Interleave frames and events that are stored apart, on one clock."""
+    frame = next(frames, None)
+    for events in map(Events.in_time_order, batches):
+        while frame is not None and len(events) and frame.t <= events.t[-1]:
+            before = int(np.searchsorted(events.t, frame.t))
+            yield from (events[:before], frame)
+            events, frame = events[before:], next(frames, None)
+        yield events
+    if frame is not None:
+        yield frame
+        yield from frames
+
+
+def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
+    """Interleave two topics that were each stored in order, cutting batches at the frames."""
+    frames: deque[Frame] = deque()
+    batches: deque[Events] = deque()
+    for item in items:
+        if isinstance(item, Frame):
+            frames.append(item)
+        elif len(item) or (item.triggers is not None and len(item.triggers)):
+            batches.append(item.in_time_order())
+        while frames and batches:
+            events, t = batches[0], frames[0].t
+            shift = on_frame_clock(events, t)
+            before = int(np.searchsorted(events.t, t - shift))
+            if not before and len(events):
+                yield frames.popleft()
+            elif before == len(events) or shift:
+                yield batches.popleft()
+            else:
+                yield events[:before]
+                batches[0] = events.after(before)
+        held: deque[Frame] | deque[Events] = frames or batches
+        while len(held) > _MOST_HELD or (len(held) > 1 and _span(held[1], held[-1]) > _LOOK_AHEAD):
+            yield held.popleft()
+    yield from frames
+    yield from batches
+
+
+def packets(events: Events, span: int) -> Iterator[Events]:
+    """Cut a batch into packets of at most `span` nanoseconds, as a driver sends them."""
+    while len(events):
+        count = int(np.searchsorted(events.t, events.t[0] + span))
+        yield events[:count]
+        events = events.after(count)
+
+
+def _span(first: Item, last: Item) -> float:
+    start, end = start_of(first, None), start_of(last, None)
+    return -math.inf if start is None or end is None else abs(end - start)
+
+
+def _cut(items: Iterator[Item], selection: Selection) -> Iterator[Item]:
+    span, frame_t = None, None
+    for item in items:
+        frame_t = item.t if isinstance(item, Frame) else frame_t
+        if (t := start_of(item, frame_t)) is None:
+            continue
+        span = span or selection.span(t)
+        if t >= span[1]:
+            return
+        if isinstance(item, Events) and not on_frame_clock(item, frame_t):
+            if len(part := item.between(*span)):
+                yield part
+        elif t >= span[0]:
+            yield item

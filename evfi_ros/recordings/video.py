@@ -1,0 +1,60 @@
+"""Video files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.items import SECOND, Frame, Item
+from evfi_ros.recordings.pictures import as_rgb8
+
+_TICKS = 90_000
+
+
+def read_video(path: Path) -> Iterator[Frame]:
+    with blame(path), path.open("rb") as file, av.open(file, "r") as container:
+        if not container.streams.video:
+            raise EvfiError("holds no video")
+        stream = container.streams.video[0]
+        for index, frame in enumerate(container.decode(stream)):
+            seconds = index / float(stream.guessed_rate or 25) if frame.time is None else frame.time
+            yield Frame(round(seconds * SECOND), frame.to_ndarray(format="rgb24"))
+
+
+class VideoWriter:
+    """Writes H.264 that plays in a browser, with every frame at its own time."""
+
+    def __init__(self, path: Path) -> None:
+        self._container = av.open(str(path.absolute()), "w", options={"movflags": "faststart"})
+        self._stream: av.VideoStream | None = None
+        self._origin = 0
+        self._tick = -1
+
+    def write(self, item: Item) -> None:
+        if not isinstance(item, Frame):
+            raise EvfiError("a video cannot hold events; write a bag, an .npz file or a folder")
+        width, height = item.size
+        image = np.pad(as_rgb8(item.image), ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        if self._stream is None:
+            self._stream = self._container.add_stream("h264", options={"crf": "17", "preset": "veryfast", "bf": "0"})
+            self._stream.height, self._stream.width = image.shape[:2]
+            self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", Fraction(1, _TICKS)
+            self._origin = item.t
+        tick = (item.t - self._origin) * _TICKS // SECOND
+        if tick <= self._tick:
+            # The recording has looped; a video only goes forward.
+            tick = self._tick + 1
+            self._origin = item.t - tick * SECOND // _TICKS
+        frame = av.VideoFrame.from_ndarray(image, "rgb24")
+        frame.pts, frame.time_base, self._tick = tick, Fraction(1, _TICKS), tick
+        self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        if self._stream is not None:
+            self._container.mux(self._stream.encode())
+        self._container.close()

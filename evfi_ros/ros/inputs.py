@@ -1,0 +1,109 @@
+"""Subscriptions that take their message type and their QoS from whoever publishes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+from evfi_ros.errors import EvfiError
+
+_log = logging.getLogger(__name__)
+
+
+def message_class(name: str) -> Any:
+    package, _, kind = name.split("/")
+    try:
+        return getattr(import_module(f"{package}.msg"), kind)
+    except (ImportError, AttributeError) as error:
+        apt = f"ros-$ROS_DISTRO-{package.replace('_', '-')}"
+        raise EvfiError(f"the message package {package} is missing: install {apt}, or build and source it") from error
+
+
+class Input:
+    """One topic, as raw bytes.
+
+    Args:
+        node: The subscriber.
+        topic: Before remapping.
+        types: The message types that can be used, the usual one first.
+        take: Called with the type and the bytes of each message.
+        depth: Of the queue.
+        reliable: Be reliable where every publisher is, since large best-effort messages get lost.
+        latched: Also get the message that a latching publisher sent before.
+
+    Attributes:
+        problem: Why nothing can arrive, and what to do about it.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        topic: str,
+        types: Sequence[str],
+        take: Callable[[str, bytes], None],
+        *,
+        depth: int,
+        reliable: bool,
+        latched: bool = False,
+    ) -> None:
+        self._node, self._topic, self._types, self._take = node, topic, types, take
+        self._depth, self._reliable, self._latched = depth, reliable, latched
+        self.name = node.resolve_topic_name(topic)
+        self.problem: str | None = None
+        self._subscription: Any = None
+        self._terms: tuple[str, bool, bool] | None = None
+        self.follow()
+
+    def follow(self) -> None:
+        """Look at the topic's publishers, and subscribe again if they call for it."""
+        publishers = self._node.get_publishers_info_by_topic(self.name)
+        usable = [publisher for publisher in publishers if publisher.topic_type in self._types]
+        if not usable:
+            found = f"has the type {publishers[0].topic_type}" if publishers else "has no publisher"
+            self.problem = f"{self.name} {found}; remap {self._topic} to {self._candidates()}"
+            if self._terms:
+                return
+        offers = [publisher.qos_profile for publisher in usable]
+        reliable = self._reliable and all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
+        latched = (
+            self._latched and bool(offers) and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
+        )
+        terms = (usable[0].topic_type if usable else self._types[0], reliable, latched)
+        try:
+            if terms != self._terms:
+                self._subscribe(*terms)
+            self.problem = None if usable else self.problem
+        except EvfiError as error:
+            if usable and self.problem != str(error):
+                self.problem = str(error)
+                _log.error("%s", error)
+
+    def _candidates(self) -> str:
+        own = self._node.resolve_topic_name("interpolated")
+        topics = self._node.get_topic_names_and_types()
+        names = [name for name, types in topics if set(types) & set(self._types) and not name.startswith(own)]
+        published = [name for name in names if self._node.count_publishers(name)]
+        return " or ".join(published) or f"a {self._types[0]} topic, of which there is none now"
+
+    def _subscribe(self, kind: str, reliable: bool, latched: bool) -> None:
+        message = message_class(kind)
+        self.close()
+        qos = QoSProfile(
+            depth=self._depth,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+        )
+        self._subscription = self._node.create_subscription(
+            message, self._topic, lambda data: self._take(kind, data), qos, raw=True
+        )
+        self._terms = kind, reliable, latched
+
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription = self._terms = None

@@ -1,0 +1,90 @@
+"""Starting a node as a program."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module, util
+from typing import Any
+
+from evfi_ros.errors import EvfiError
+from evfi_ros.shipped import CONFIG
+
+_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+
+
+def node() -> None:
+    _run("evfi_node", lambda: import_module("evfi_ros.ros.node").InterpolatorNode())
+
+
+def player() -> None:
+    _run("evfi_player", lambda: import_module("evfi_ros.ros.player").Player())
+
+
+def _use_large_message_profile() -> None:
+    # Humble keeps to the loopback interface through its own transports, which a profile would add to.
+    if not any(map(os.environ.get, _PROFILE_VARIABLES)) and os.environ.get("ROS_LOCALHOST_ONLY") != "1":
+        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(CONFIG / "fastdds.xml")))
+
+
+class _ToRos(logging.Handler):
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties each line of code to one severity.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+def _run(name: str, create: Callable[[], Any]) -> None:
+    if not util.find_spec("rclpy"):
+        sys.exit(f"{name}: needs ROS 2; source /opt/ros/<distro>/setup.bash first")
+    _use_large_message_profile()
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.signals import SignalHandlerOptions
+
+    # rclpy's own handlers would shut the context down under the threads that still publish.
+    stop: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: stop.append(number))
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    running = None
+    try:
+        running = create()
+        log = logging.getLogger("evfi_ros")
+        log.setLevel(logging.INFO)
+        log.addHandler(_ToRos(running.get_logger()))
+        log.propagate = False
+        executor = SingleThreadedExecutor()
+        executor.add_node(running)
+        running.start()
+        while not stop and running.is_running():
+            _spin_once(executor)
+    except EvfiError as error:
+        sys.exit(f"{name}: {error}")
+    finally:
+        if running is not None:
+            running.stop()
+        with suppress(Exception):
+            rclpy.shutdown()
+
+
+def _spin_once(executor: Any) -> None:
+    try:
+        executor.spin_once(timeout_sec=0.1)
+    except Exception as error:
+        # rclpy raises when a service asks for a lifecycle transition that the present state does not have.
+        if type(error).__name__ != "RCLError":
+            raise
+        logging.getLogger(__name__).warning("%s", error)

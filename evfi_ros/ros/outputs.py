@@ -1,0 +1,55 @@
+"""Publishing frames, each with its `camera_info`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos_overriding_options import QoSOverridingOptions
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import CameraInfo, Image
+
+from evfi_ros.errors import BrokenMessageError, blame
+from evfi_ros.items import SECOND, Frame
+from evfi_ros.recordings.camera_info import Source, for_view
+from evfi_ros.recordings.image_messages import encode_image, encode_pixels
+
+_DEPTH = 30
+_AFTER_STAMP = 12  # Bytes into a serialized message that starts with a header.
+
+
+def create_publisher(node: Node, kind: Any, topic: str, qos: Any = _DEPTH) -> Any:
+    return node.create_publisher(kind, topic, qos, qos_overriding_options=QoSOverridingOptions.with_default_policies())
+
+
+class CameraPublisher:
+    """`image_raw` and `camera_info` under one prefix. One thread publishes; another may call `take_info`."""
+
+    def __init__(self, node: Node, prefix: str, *, confidence: bool = False) -> None:
+        self.images = create_publisher(node, Image, f"{prefix}image_raw")
+        self._infos = create_publisher(node, CameraInfo, f"{prefix}camera_info")
+        self._confidences = create_publisher(node, Image, f"{prefix}confidence") if confidence else None
+        self._raw_info = b""
+        self._given = CameraInfo()  # All zeros, which means uncalibrated.
+        self._adapted: tuple[Any, Source, Any] | None = None
+
+    @property
+    def confidence_is_wanted(self) -> bool:
+        return bool(self._confidences and self._confidences.get_subscription_count())
+
+    def take_info(self, data: bytes) -> None:
+        if data[_AFTER_STAMP:] != self._raw_info:
+            with blame("camera_info", BrokenMessageError):
+                self._given, self._raw_info = deserialize_message(data, CameraInfo), data[_AFTER_STAMP:]
+
+    def publish(self, frame: Frame, source: Source) -> None:
+        given = self._given
+        if self._adapted is None or self._adapted[0] is not given or self._adapted[1] != source:
+            self._adapted = given, source, for_view(given, source)
+        info = self._adapted[2]
+        info.header.frame_id = source.style.frame_id
+        info.header.stamp.sec, info.header.stamp.nanosec = divmod(frame.t, SECOND)
+        self.images.publish(encode_image(frame, source.style))
+        self._infos.publish(info)
+        if self._confidences and frame.confidence is not None:
+            self._confidences.publish(encode_pixels(frame.t, source.style.frame_id, "32FC1", frame.confidence))

@@ -1,0 +1,223 @@
+"""The thread that decodes messages and makes frames. It owns the stream, and all that depends on the wall clock."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
+
+from evfi_ros.errors import BrokenMessageError, one_line
+from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
+from evfi_ros.items import SECOND, Frame
+from evfi_ros.recordings.camera_info import Source
+from evfi_ros.recordings.image_messages import ImageStyle, decode_image
+from evfi_ros.ros.options import NodeOptions
+from evfi_ros.ros.overload import Governor
+from evfi_ros.ros.pacer import Pacer, Rhythm
+from evfi_ros.stream.interpolator import LONGEST_INTERVAL, Interpolator
+
+_log = logging.getLogger(__name__)
+_LOG_EVERY = 5.0
+_QUICK_BUILD = 2.0  # Seconds for which frames wait for an engine, before keyframes pass through alone.
+_RETRY = 2.0  # Seconds before a backend that failed is opened again.
+_PREDICT_TIMEOUT = 0.03
+_MOST_QUEUED_BYTES = 256 << 20
+_MOST_UNPUBLISHED = 64
+_EVENTS_A_PIXEL_WHEN_OVERLOADED = 4
+
+
+def in_background(work: Callable[[], Any]) -> Future[Any]:
+    """Run `work` on a thread that, unlike a pool's, does not hold up Ctrl-C."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="evfi background", daemon=True).start()
+    return future
+
+
+class Worker:
+    """Takes raw messages from the executor's thread, and calls `publish` with each frame.
+
+    Attributes:
+        counts: `images`, `broken_messages`, `errors`, `dropped_packets`, `dropped_images` and `published` so far.
+        latencies: Seconds from the arrival of the message that completed a frame, to its publication.
+    """
+
+    def __init__(self, stream: Interpolator, options: NodeOptions, publish: Callable[[Frame, Source], None]) -> None:
+        self.stream, self._options, self._publish = stream, options, publish
+        self._predicts = stream.settings.mode == "predict"
+        self._timeout = min(options.event_timeout, _PREDICT_TIMEOUT) if self._predicts else options.event_timeout
+        self.rhythm = Rhythm()
+        self.governor = Governor(options.max_latency / (5 if self._predicts else 1))
+        self.decoder = EventDecoder(EVENT_TYPES[0])
+        self.counts: Counter[str] = Counter()
+        self.latencies: deque[float] = deque(maxlen=500)
+        self.last_error: tuple[float, str] | None = None
+        self.last_events = 0.0
+        self.building: Future[Any] | None = None
+        self._inbox: queue.SimpleQueue[tuple[float, Callable[[], None]]] = queue.SimpleQueue()
+        self._bytes_in = self._bytes_out = 0  # Each is written by one thread.
+        self._pacer = Pacer(self.rhythm, self.complain) if options.pace and not self._predicts else None
+        self._unanswered: deque[tuple[int, float]] = deque()
+        self._style = ImageStyle()
+        self._logged: dict[str, float] = {}
+        self._arrival = self._ready_since = self._retry_at = 0.0
+        self._stopping = False
+        if stream.aligner:
+            stream.aligner.run = in_background
+        self._thread = threading.Thread(target=self._run, name="evfi worker", daemon=True)
+        self._thread.start()
+
+    def take(self, kind: str, data: bytes) -> None:
+        """Queue a message. This is all that a callback does."""
+        is_events = kind in EVENT_TYPES
+        # Events go first, so that keyframes get through a storm.
+        if self._bytes_in - self._bytes_out > _MOST_QUEUED_BYTES * (1 if is_events else 2):
+            self.counts["dropped_packets" if is_events else "dropped_images"] += 1
+            return
+        self._bytes_in += len(data)
+        self.call(partial(self._take_events if is_events else self._take_image, kind, data))
+
+    def call(self, work: Callable[[], None]) -> None:
+        """Run `work` on the worker's thread."""
+        self._inbox.put((time.monotonic(), work))
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.call(lambda: None)
+        self._thread.join()
+        if self._pacer is not None:
+            self._pacer.stop()
+
+    def complain(self, error: Exception) -> None:
+        kind = "broken_messages" if isinstance(error, BrokenMessageError) else "errors"
+        now = time.monotonic()
+        self.counts[kind] += 1
+        self.last_error = now, one_line(error)
+        if now - self._logged.get(kind, -_LOG_EVERY) >= _LOG_EVERY:
+            self._logged[kind] = now
+            _log.warning("%s (%d %s so far)", one_line(error), self.counts[kind], kind.replace("_", " "))
+
+    def _run(self) -> None:
+        while not self._stopping:
+            try:
+                self._arrival, work = self._inbox.get(timeout=self._timeout / 4)
+            except queue.Empty:
+                self._arrival, work = time.monotonic(), self._wait_no_longer
+            try:
+                work()
+                if self._arrival - self.last_events > self._timeout:
+                    self._wait_no_longer()
+            except Exception as error:
+                self.complain(error)
+
+    def _take_events(self, kind: str, data: bytes) -> None:
+        self._bytes_out += len(data)
+        if kind != self.decoder.message_type:
+            self.decoder = EventDecoder(kind)
+        events = self.decoder.decode(data)
+        if len(events):
+            self.last_events = self._arrival
+        self._send(self.stream.process(events))
+
+    def _take_image(self, kind: str, data: bytes) -> None:
+        self._bytes_out += len(data)
+        frame, self._style = decode_image(data, kind)
+        self.counts["images"] += 1
+        self.rhythm.note(frame.t, self._arrival)
+        self._unanswered.append((frame.t, self._arrival))
+        self._send(self.stream.process(frame))
+        self._prepare_engine()
+
+    def _prepare_engine(self) -> None:
+        """Build the engine as soon as the picture's size is known, on another thread if that takes long."""
+        stream, now = self.stream, time.monotonic()
+        if not stream.schedule.keyframes or self.building or now < self._retry_at:
+            return
+        newest = stream.schedule.keyframes[-1].shown
+        if not stream.painter.is_prepared(newest) and (stream.pace.factor > 1 or stream.pace.rate):
+            self.building = in_background(partial(stream.painter.prepare, newest))
+            wait([self.building], _QUICK_BUILD)
+            self._ready_since = time.monotonic()
+
+    def _wait_no_longer(self) -> None:
+        """Give up on events that have not come: a still scene sends none."""
+        stream, now, newest = self.stream, self._arrival, self.rhythm.newest
+        if newest is None or not stream.schedule.keyframes:
+            return
+        if now - newest[1] > LONGEST_INTERVAL / SECOND * max(self.rhythm.slowness, 1):
+            self._send(stream.finished(ending=True))
+        if now - self.last_events <= self._timeout:
+            return
+        while self._unanswered and now - self._unanswered[0][1] > self._timeout:
+            t, _ = self._unanswered.popleft()
+            if t <= stream.schedule.keyframes[-1].t:
+                stream.expect_no_events_before(t)
+        if self._predicts and newest[0] == stream.schedule.keyframes[-1].t:
+            # No further than the next keyframe is due: if that fails to come, a bag has been paused.
+            elapsed = min((now - newest[1] - self._timeout) / self.rhythm.slowness, 0.95 * self.rhythm.stamp_interval)
+            stream.expect_no_events_before(newest[0] + round(elapsed * SECOND))
+        self._send(stream.finished())
+
+    def _govern(self) -> None:
+        stream, now = self.stream, time.monotonic()
+        if self.building and self.building.done():
+            if error := self.building.exception():
+                self._retry_at = now + _RETRY
+                self.complain(error)  # type: ignore[arg-type]
+            self.building = None
+        steps = stream.pace.rate * self.rhythm.stamp_interval if stream.pace.rate else stream.pace.factor
+        backlog = now - max(self._arrival, self._ready_since)
+        effort = self.governor.effort(backlog, self.rhythm.interval, max(steps, 1), now)
+        stream.pace.effort = 0.0 if self.building or now < self._retry_at else effort
+        pixels = stream.supply.view.size[0] * stream.supply.view.size[1] if stream.supply.view else 0
+        stream.supply.most_events = _EVENTS_A_PIXEL_WHEN_OVERLOADED * pixels if self.governor.overloaded else None
+        while self._unanswered and self._unanswered[0][1] < now - stream.settings.max_wait - self._timeout - backlog:
+            self._unanswered.popleft()
+
+    def _send(self, frames: Iterable[Frame]) -> None:
+        self._govern()
+        started = time.monotonic()
+        try:
+            for frame in frames:
+                now = time.monotonic()
+                if frame.synthesized:
+                    self.governor.note_frame(now - started, now)
+                self._hand_over(frame)
+                if self._stopping:
+                    return
+                self._govern()
+                started = time.monotonic()
+        except Exception:
+            # Keyframes go on alone for a while. The frames already planned would each fail in turn.
+            self._retry_at = time.monotonic() + _RETRY
+            self.stream.abandon_jobs()
+            raise
+
+    def _hand_over(self, frame: Frame) -> None:
+        supply = self.stream.supply
+        assert supply.frame_size is not None
+        assert supply.view is not None
+        publish = partial(self._deliver, frame, Source(self._style, supply.frame_size, supply.view), self._arrival)
+        if self._pacer is None:
+            publish()
+            return
+        while len(self._pacer) > max(_MOST_UNPUBLISHED, 2 * self.stream.pace.factor) and not self._stopping:
+            time.sleep(0.001)  # The subscribers are slow; waiting turns that into backlog, which is shed.
+        self._pacer.submit(frame.t, publish)
+
+    def _deliver(self, frame: Frame, source: Source, arrival: float) -> None:
+        self._publish(frame, source)
+        self.counts["published"] += 1
+        self.latencies.append(time.monotonic() - arrival)

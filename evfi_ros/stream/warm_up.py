@@ -1,0 +1,19 @@
+"""Compiling the stream's kernels before the first message, which could not wait for it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evfi_ros.align.geometry import Calibration, PixelMap, View
+from evfi_ros.items import Events, Frame
+from evfi_ros.stream.models.base import Model, picture
+from evfi_ros.stream.probe import make_probe
+
+
+def warm_up(model: Model) -> None:
+    size = (32, 32)
+    make_probe(model, size, colour=False)
+    PixelMap(Calibration(np.eye(3)), size, View.of(size))(Events.none())
+    for dtype in (np.uint8, np.uint16):
+        image = np.zeros(size, dtype)
+        picture(model.planes(Frame(0, image)), image)
