@@ -41,7 +41,11 @@ def explained() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        raise EvfiError("; ".join(map(_describe, error.errors()))) from None
+        raise EvfiError(describe_invalid(error)) from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    return "; ".join(map(_describe, error.errors()))
 
 
 def _describe(fault: Mapping[str, Any]) -> str:

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import runpy
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from evfi_ros import Events, Frame
+from evfi_ros.cli.main import main
 from evfi_ros.engines.cuda import has_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -22,6 +24,29 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["EVFI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def evfi(capsys, tmp_path, monkeypatch):
+    """Runs the command in an empty folder, and returns what it printed or its one line of error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger("evfi_ros"), "handlers", [])
+
+    def run(*arguments, fails=False):
+        try:
+            main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            if not fails:
+                raise
+            message = stop.code
+        else:
+            assert not fails
+            return capsys.readouterr().out
+        assert message.startswith("evfi: ")
+        assert "\n" not in message
+        return message
+
+    return run
 
 
 @pytest.fixture(scope="session")

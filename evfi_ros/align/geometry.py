@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from evfi_ros.compiled import kernel
 from evfi_ros.errors import EvfiError
-from evfi_ros.items import Array, Events, Size, empty_columns
+from evfi_ros.items import Array, Size
 
 
 def transform(homography: Array, points: Array) -> Array:
@@ -69,6 +68,12 @@ class Calibration:
         points = transform(np.linalg.inv(self.homography), points)
         return self.event_lens.distort(points) if self.event_lens else points
 
+    def frame_pixels(self, event_pixels: Array) -> Array:
+        points = transform(
+            self.homography, self.event_lens.undistort(event_pixels) if self.event_lens else event_pixels
+        )
+        return self.frame_lens.distort(points) if self.frame_lens else points
+
 
 @dataclass(frozen=True)
 class View:
@@ -78,11 +83,13 @@ class View:
     size: Size
 
     @classmethod
-    def of(cls, frame_size: Size, box: tuple[int, ...] | None = None, scale: float = 1.0) -> View:
+    def of(
+        cls, frame_size: Size, box: tuple[int, ...] | None = None, scale: float = 1.0, size: Size | None = None
+    ) -> View:
         x, y, width, height = box or (0, 0, *frame_size)
         if x + width > frame_size[0] or y + height > frame_size[1]:
             raise EvfiError("crop={},{},{},{} leaves the {}x{} frame".format(x, y, width, height, *frame_size))
-        return cls((x, y, width, height), (max(round(width * scale), 1), max(round(height * scale), 1)))
+        return cls((x, y, width, height), size or (max(round(width * scale), 1), max(round(height * scale), 1)))
 
     @property
     def matrix(self) -> Array:
@@ -95,77 +102,3 @@ class View:
         x, y, width, height = self.box
         part = image[y : y + height, x : x + width]
         return part if (width, height) == self.size else cv2.resize(part, self.size, interpolation=cv2.INTER_AREA)
-
-
-class PixelMap:
-    """Moves events to the output's pixels.
-
-    Each output pixel listens to the one sensor pixel nearest to it. So whether the sensor is coarser or finer,
-    no output pixel is left out and none hears more than its neighbours: no holes and no moiré.
-    """
-
-    def __init__(self, calibration: Calibration, event_size: Size, view: View) -> None:
-        self._event_size, self._inverted = event_size, int(calibration.inverted)
-        outputs = pixel_centres(view.size)
-        sources = np.rint(calibration.event_pixels(transform(np.linalg.inv(view.matrix), outputs)))
-        seen = ((sources >= 0) & (sources < event_size)).all(axis=1)
-        self.coverage = seen.reshape(view.size[::-1])
-        index = (sources[seen] @ (1, event_size[0])).astype(np.int64)
-        self._targets = outputs[seen][np.argsort(index, kind="stable")].astype(np.uint16)
-        self._starts = np.r_[0, np.bincount(index, minlength=event_size[0] * event_size[1]).cumsum()].astype(np.int32)
-
-    def __call__(self, events: Events) -> Events:
-        mapped = empty_columns(_count(events.x, events.y, self._starts, *self._event_size))
-        _spread(*events.columns, *mapped, self._starts, self._targets, *self._event_size, self._inverted)
-        return Events.trusted(*mapped)
-
-    def inner_box(self) -> tuple[int, int, int, int] | None:
-        """Return a large box in which every pixel is covered."""
-        left, top, (bottom, right) = 0, 0, self.coverage.shape
-        while left < right and top < bottom:
-            box = self.coverage[top:bottom, left:right]
-            sides = [box[:, 0].mean(), box[0].mean(), box[:, -1].mean(), box[-1].mean()]
-            if min(sides) == 1:
-                return left, top, right - left, bottom - top
-            worst = int(np.argmin(sides))
-            left, top, right, bottom = (
-                left + (worst == 0),
-                top + (worst == 1),
-                right - (worst == 2),
-                bottom - (worst == 3),
-            )
-        return None
-
-
-@kernel
-def _count(x: Array, y: Array, starts: Array, width: int, height: int) -> int:
-    total = 0
-    for i in range(len(x)):
-        if x[i] < width and y[i] < height:
-            total += starts[y[i] * width + x[i] + 1] - starts[y[i] * width + x[i]]
-    return total
-
-
-@kernel
-def _spread(
-    t: Array,
-    x: Array,
-    y: Array,
-    p: Array,
-    new_t: Array,
-    new_x: Array,
-    new_y: Array,
-    new_p: Array,
-    starts: Array,
-    targets: Array,
-    width: int,
-    height: int,
-    inverted: int,
-) -> None:
-    n = 0
-    for i in range(len(t)):
-        if x[i] < width and y[i] < height:
-            source = y[i] * width + x[i]
-            for k in range(starts[source], starts[source + 1]):
-                new_t[n], new_x[n], new_y[n], new_p[n] = t[i], targets[k, 0], targets[k, 1], p[i] ^ inverted
-                n += 1

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import onnx
 
@@ -31,6 +32,7 @@ class Order:
     any_size: bool
     probe: Probe
     threads: int | None = None
+    engine_file: Path | None = None
 
     @cached_property
     def graph(self) -> onnx.ModelProto:
@@ -63,6 +65,11 @@ def _torch_cuda(order: Order, *, tensorrt: bool = False) -> Engine:
 
 
 def _tensorrt(order: Order) -> Engine:
+    if order.engine_file:
+        with blame(order.engine_file):
+            engine = tensorrt_engine.TensorRtEngine(order.engine_file.read_bytes(), order.probe)
+            compare(engine, onnxruntime_cpu(order), order.probe)
+        return engine
     return tensorrt_engine.open_cached(order.graph, order.probe, lambda: onnxruntime_cpu(order))[0]
 
 

@@ -16,7 +16,6 @@ class _Session:
         options.log_severity_level = 3
         # Idle threads would otherwise spin between frames, on cores that the robot needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         content = fix_shapes(part, shapes).SerializeToString()
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self._inputs = [value.name for value in part.graph.input]

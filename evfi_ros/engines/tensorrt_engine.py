@@ -72,7 +72,7 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
 
 
 class TensorRtEngine:
-    def __init__(self, plans: bytes) -> None:
+    def __init__(self, plans: bytes, probe: Probe) -> None:
         trt, logger = _library()
         self.description = f"{trt.__name__} {trt.__version__} ({describe_gpu()[0]}, FP16)"
         self._tensors = DeviceTensors()
@@ -84,7 +84,10 @@ class TensorRtEngine:
             if context is None:
                 raise EvfiError("TensorRT could not load the engine")
             for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-                context.set_tensor_address(name, self._tensors.address(name, tuple(engine.get_tensor_shape(name))))
+                shape = tuple(engine.get_tensor_shape(name))
+                if probe.shapes.get(name, shape) != shape:
+                    raise EvfiError(f"the engine was compiled for inputs of {shape}, not {probe.shapes[name]}")
+                context.set_tensor_address(name, self._tensors.address(name, shape))
             self._stages[stage] = engine, context
 
     def _run(self, stage: str, feed: Feed) -> None:
@@ -109,12 +112,12 @@ def open_cached(graph: onnx.ModelProto, probe: Probe, reference: Callable[[], En
         try:
             with blame(path):
                 plans = path.read_bytes()
-                return TensorRtEngine(plans), plans
+                return TensorRtEngine(plans, probe), plans
         except EvfiError as error:
             _log.warning("%s; compiling it again", error)
     _log.warning("compiling a TensorRT engine for this picture size, once; it can take minutes")
     plans = compile_plans(graph, probe)
-    engine = TensorRtEngine(plans)
+    engine = TensorRtEngine(plans, probe)
     compare(engine, reference(), probe)
     keep(path, plans)
     return engine, plans

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import lz4.frame
+from mcap.opcode import Opcode
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 from rosbags.typesys.msg import normalize_msgtype
@@ -22,6 +23,8 @@ from evfi_ros.items import SECOND
 Found = tuple[tuple[str, str, str, str], int, bytes]  # Topic, type, definition and digest; time; message.
 
 _ROS1_MAGIC = b"#ROSBAG V2.0\n"
+_MCAP_MAGIC = b"\x89MCAP0\r\n"
+_MCAP_CHUNK_HEADER = 40
 _MESSAGE, _CHUNK, _CONNECTION = b"\2", b"\5", b"\7"
 _LARGEST_RECORD = 1 << 30
 
@@ -45,13 +48,26 @@ def _sqlite(path: Path) -> Iterator[Found]:
 def _mcap(path: Path) -> Iterator[Found]:
     schemas, topics = {}, {}
     with path.open("rb") as file:
-        for record in StreamReader(file).records:
+        for record in _mcap_records(file, path.stat().st_size):
             if isinstance(record, Schema):
                 schemas[record.id] = record.name, record.data.decode()
             elif isinstance(record, Channel):
                 topics[record.id] = (record.topic, *schemas[record.schema_id], "")
             elif isinstance(record, Message):
                 yield topics[record.channel_id], record.log_time, record.data
+
+
+def _mcap_records(file: IO[bytes], size: int) -> Iterator[object]:
+    with suppress(EvfiError), blame("the whole chunks"):
+        yield from StreamReader(file).records
+    # The library gives up a chunk that is cut. If it is not compressed, its records follow its header as they are.
+    following = len(_MCAP_MAGIC)
+    while following < size:
+        file.seek(following)
+        operation, length = struct.unpack("<BQ", file.read(9))
+        following += 9 + length
+    if following > size and operation == Opcode.CHUNK and file.read(_MCAP_CHUNK_HEADER)[28:32] == bytes(4):
+        yield from StreamReader(file, skip_magic=True).records
 
 
 def _block(file: IO[bytes]) -> bytes:

@@ -74,6 +74,7 @@ def _run(name: str, create: Callable[[], Any]) -> None:
     except EvfiError as error:
         sys.exit(f"{name}: {error}")
     finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # ros2 launch sends a second one.
         if running is not None:
             running.stop()
         with suppress(Exception):

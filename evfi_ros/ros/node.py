@@ -42,7 +42,6 @@ class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
         parameters.warn_of_typos(self)
         with explained():
             self._options = NodeOptions(**parameters.values(self, NodeOptions))
-        self.add_on_set_parameters_callback(self._on_parameters)
         self._output = CameraPublisher(self, "interpolated/", confidence=True)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._stream: Interpolator | None = None
@@ -50,6 +49,7 @@ class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
         self._inputs: dict[str, Input] = {}
         self._steady_timers: list[Any] = []
         self._failure = ""
+        self.add_on_set_parameters_callback(self._on_parameters)
 
     def start(self) -> None:
         if self._options.autostart:

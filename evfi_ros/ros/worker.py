@@ -206,10 +206,7 @@ class Worker:
             raise
 
     def _hand_over(self, frame: Frame) -> None:
-        supply = self.stream.supply
-        assert supply.frame_size is not None
-        assert supply.view is not None
-        publish = partial(self._deliver, frame, Source(self._style, supply.frame_size, supply.view), self._arrival)
+        publish = partial(self._deliver, frame, Source(self._style, *self.stream.supply.framing), self._arrival)
         if self._pacer is None:
             publish()
             return

@@ -97,7 +97,7 @@ def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSenso
         threshold=log_uniform(rng, 0.1, 0.6) * (1.6 if lopsided else 1),
         imbalance=float(np.exp(rng.normal() * (1.5 if lopsided else 0.2))),
         mismatch=log_uniform(rng, 0.04, 0.3),
-        bandwidth=log_uniform(rng, 40, 4000),
+        bandwidth=log_uniform(rng, 70, 4000),
         refractory=min(log_uniform(rng, 5e-5, 8e-3), interval / 8),
         noise_rate=min(log_uniform(rng, 0.005, 6), 1.5 / interval),
         noise_brighter=rng.uniform(0.3, 1),

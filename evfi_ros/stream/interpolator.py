@@ -32,25 +32,28 @@ _SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the ali
 class Interpolator:
     """Turns a slow camera's frames and an event stream into a fast camera's frames.
 
-    Keyword arguments are the fields of `Settings`. Use one object from one thread at a time.
+    Keyword arguments are the fields of `Settings`. Use one object from one thread at a time. To go through
+    many recordings with one engine, give each new stream the `painter` of the first.
 
     Attributes:
         counts: `keyframes`, `made`, `events`, `late_keyframes` and `restarts` so far.
     """
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, *, painter: Painter | None = None, **settings: Any) -> None:
         with explained():
             self.settings = Settings(**settings)
-        self.painter = Painter(self.settings)
+        self.painter = painter or Painter(self.settings)
         self.supply = EventSupply(self.settings)
-        self.aligner = AutoAlign(self.supply) if self.settings.auto_align else None
+        self.aligner: AutoAlign | None = None
+        if self.settings.auto_align:
+            predicts, registers = self.settings.mode == "predict", self.settings.calibration is None
+            self.aligner = AutoAlign(self.supply, predicts=predicts, registers=registers)
         self.pace = Pace(DEFAULT_FACTOR, None)
         self.clock_watch = ClockWatch()
         self.counts: Counter[str] = Counter()
         self._maker = Maker(self.painter, self.supply)
-        self._advanced: int | None = None
-        self._out_of_order: Frame | None = None
-        self.schedule = self._new_schedule()
+        self._old_events: Events | None = None
+        self._begin_run()
         self.update()
 
     def push(self, item: Item) -> list[Frame]:
@@ -92,7 +95,8 @@ class Interpolator:
 
     def flush(self) -> list[Frame]:
         """End the input, and return the remaining frames."""
-        frames = list(self._end_run())
+        frames = list(self.finished(ending=True))
+        self.discard()
         self.pace.unreachable += len(self.pace.requests)
         self.pace.requests.clear()
         if self.pace.unreachable:
@@ -127,7 +131,8 @@ class Interpolator:
 
     def discard(self) -> None:
         """Forget all frames and events that are held. The engine and the alignment stay."""
-        self.schedule, self._advanced, self._out_of_order = self._new_schedule(), None, None
+        self._begin_run()
+        self._old_events = None
         self.supply.restart()
 
     def abandon_jobs(self) -> None:
@@ -136,18 +141,20 @@ class Interpolator:
 
     def _plan(self, *, ending: bool) -> bool:
         schedule, supply = self.schedule, self.supply
-        if self.aligner and schedule.keyframes and (self.counts["made"] or self.pace.factor > 1):
-            self.aligner.observe(schedule.keyframes, schedule.planned_until)
+        if self.aligner and schedule.known_until is not None and self._makes_frames:
+            self.aligner.observe(schedule.keyframes, schedule.known_until)
         if schedule.oldest_needed:
             schedule.forget(schedule.oldest_needed)
-            needed = min(supply.clock_time(schedule.keyframes[0]) - supply.total_offset, self._aligner_needs())
+            needed = supply.clock_time(schedule.keyframes[0]) - supply.total_offset
+            needed = int(min(needed, self.aligner.needs_events_from)) if self.aligner else needed
             # A time beyond the newest event is from before a restart, and must not cost the new events.
             if supply.ring.newest is not None and needed <= supply.ring.newest:
                 supply.ring.discard_before(needed - _SPARE_EVENTS)
         return schedule.plan(ending=ending)
 
-    def _aligner_needs(self) -> int:
-        return self.aligner.needs_events_from if self.aligner else np.iinfo(np.int64).max
+    @property
+    def _makes_frames(self) -> bool:
+        return bool(self.pace.factor > 1 or self.pace.rate or self.pace.requests or self.counts["made"])
 
     def _finish(self, step: Frame | Job) -> Frame:
         if isinstance(step, Frame):
@@ -162,23 +169,52 @@ class Interpolator:
         overdue = self.schedule.keyframes[-1].t - t >= self.settings.max_wait * SECOND
         return overdue or (self._advanced is not None and self._advanced >= t) or self.supply.complete(t)
 
-    def _new_schedule(self) -> Schedule:
+    def _begin_run(self) -> None:
         kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
-        return kind(self.painter.model, self.pace, self._complete)
+        self.schedule: Schedule = kind(self.painter.model, self.pace, self._complete)
+        self._advanced: int | None = None
+        self._out_of_order: Frame | None = None
+        if self.aligner:
+            self.aligner.restart()
 
     def _end_run(self) -> Iterator[Frame]:
         yield from self.finished(ending=True)
-        self.schedule, self._advanced, self._out_of_order = self._new_schedule(), None, None
+        self._begin_run()
 
     def _take_events(self, events: Events) -> Iterator[Frame]:
-        if self.supply.restarts_with(events):
-            # The waiting frames get no better events than those held now.
+        if restarts := self.supply.restarts_with(events):
+            # As with frames, one old batch is only late, and a second means that time went back.
+            if self._old_events is None and events.size in (None, self.supply.event_size):
+                self._old_events = events
+                return
             if self.settings.mode == "interpolate" and not self.painter.model.context:
-                yield from self.finished(ending=True)
-            self.supply.restart()
+                yield from self.finished(ending=True)  # The waiting frames get no better events than these.
+            self._restart_events()
+        elif len(events):
+            self._old_events = None
+        self._add_events(events)
+        planned = self.schedule.planned_until
+        if (
+            restarts
+            and planned
+            and self.schedule.keyframes
+            and planned > self.schedule.keyframes[-1].t
+            and not self.supply.complete(planned)
+        ):
+            # Wrong event times drew predictions into the future, where they would hide the real keyframes.
+            self.counts["restarts"] += 1
+            self._begin_run()
+
+    def _add_events(self, events: Events) -> None:
         self._maker.events_changed()
         self.supply.add(events)
         self.counts["events"] += len(events)
+
+    def _restart_events(self) -> None:
+        self.supply.restart()
+        if self._old_events is not None:
+            self._add_events(self._old_events)
+        self._old_events = None
 
     def _take_frame(self, frame: Frame) -> Iterator[Frame]:
         # Our own copy, because a caller may fill the same array with the next picture.
@@ -212,7 +248,7 @@ class Interpolator:
         yield from self._end_run()
         self.counts["restarts"] += 1
         if self.supply.complete((new_t + old_t) // 2):
-            self.supply.restart()
+            self._restart_events()
 
 
 def _alike(a: Frame, b: Frame) -> bool:

@@ -35,7 +35,7 @@ def _weights_file(settings: Settings) -> Path:
 class Painter:
     def __init__(self, settings: Settings) -> None:
         self.weights = Weights(_weights_file(settings))
-        label, self._threads = self.weights.label, settings.threads
+        label, self._settings = self.weights.label, settings
         if settings.model not in (None, label.model) or label.model not in MODELS:
             raise EvfiError(f"{self.weights.path}: holds {label.model}, not {settings.model}")
         self.model = MODELS[label.model](settings.mode, label.options)
@@ -55,7 +55,9 @@ class Painter:
 
     def order(self, size: Size, *, colour: bool) -> Order:
         probe = make_probe(self.model, size, colour=colour)
-        return Order(self.weights, self.model.mode, self.model.any_size, probe, self._threads)
+        return Order(
+            self.weights, self.model.mode, self.model.any_size, probe, self._settings.threads, self._settings.engine
+        )
 
     def is_prepared(self, frame: Frame) -> bool:
         return self._engine is not None and self._engine[0] == frame.image.shape

@@ -90,6 +90,11 @@ class Schedule:
         """The index of the oldest keyframe that frames still to come are made from."""
         raise NotImplementedError
 
+    @property
+    def known_until(self) -> int | None:
+        """The time up to which the next frame may depend on the data."""
+        return self.planned_until
+
     def forget(self, count: int) -> None:
         del self.keyframes[:count]
         self._taken -= count
@@ -109,6 +114,10 @@ class InterpolateSchedule(Schedule):
     @property
     def oldest_needed(self) -> int:
         return max(self._taken - 1 - self._model.context - self._model.midpoint_only, 0)
+
+    @property
+    def known_until(self) -> int | None:
+        return self.keyframes[self._taken].t if self.waiting else self.planned_until
 
     def plan(self, *, ending: bool) -> bool:
         if self._taken == len(self.keyframes):

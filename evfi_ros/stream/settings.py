@@ -9,10 +9,18 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from evfi_ros.items import MAX_SIDE
+from evfi_ros.errors import EvfiError
+from evfi_ros.items import MAX_SIDE, Size, check_size
 
 DEFAULT_FACTOR = 4
 LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
+SIZE_PATTERN = r"^ *\d+ *[xX×,] *\d+ *$"
+
+
+def parse_size(text: str) -> Size:
+    if not re.match(SIZE_PATTERN, text):
+        raise EvfiError(f"a size is WIDTHxHEIGHT, such as 640x480, not {text!r}")
+    return check_size(*map(int, re.findall(r"\d+", text)))
 
 
 def _as_text(value: Any) -> Any:
@@ -38,6 +46,9 @@ class Settings(BaseModel):
     backend: Literal["auto", "tensorrt", "torch", "onnxruntime"] = Field(
         "auto", description="What runs the network. `auto` takes the fastest that works."
     )
+    engine: Path | None = Field(
+        None, description="A TensorRT engine from `evfi export`, checked at each start. Default: compile and cache one."
+    )
     threads: int | None = Field(None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores.")
     mode: Literal["interpolate", "predict"] = Field(
         "interpolate", description="`interpolate` waits for the next keyframe; `predict` uses only the past."
@@ -53,6 +64,7 @@ class Settings(BaseModel):
         description="Output only `x,y,width,height` of the frame, or `events` for what the event sensor sees.",
     )
     scale: float = Field(1.0, ge=0.01, le=1, description="Shrink the output by this factor, after `crop`.")
+    resize: Text = Field(None, pattern=SIZE_PATTERN, description="Output at `WIDTHxHEIGHT`, in place of `scale`.")
     time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to event times.")
     auto_align: bool = Field(True, description="Measure the remaining time offset and registration, and apply them.")
     calibration: Text = Field(
@@ -85,6 +97,8 @@ class Settings(BaseModel):
             raise ValueError(f"frame_stamp={self.frame_stamp} needs exposure, in seconds")
         if self.crop_box and not (all(self.crop_box[2:]) and max(self.crop_box) <= MAX_SIDE):
             raise ValueError(f"crop={self.crop}: the width and height must be from 1 to {MAX_SIDE}")
+        if self.resize:
+            parse_size(self.resize)
         return self
 
     @property

@@ -8,13 +8,14 @@ import numpy as np
 
 from evfi_ros.align.calibration_files import CalibrationFile
 from evfi_ros.align.clock import Clock
-from evfi_ros.align.geometry import Calibration, PixelMap, View
+from evfi_ros.align.geometry import Calibration, View
+from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.triggers import Triggers
 from evfi_ros.errors import EvfiError
 from evfi_ros.events.ring import EventRing
 from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Frame, Size
 from evfi_ros.stream.schedule import Keyframe
-from evfi_ros.stream.settings import Settings
+from evfi_ros.stream.settings import Settings, parse_size
 
 _log = logging.getLogger(__name__)
 _RESTART = 100 * MILLISECOND  # Packets are never this far out of order.
@@ -65,6 +66,13 @@ class EventSupply:
         """The output pixels that the event sensor sees, if it is not simply all of them."""
         return self._map.coverage if self._map else None
 
+    @property
+    def framing(self) -> tuple[Size, View]:
+        """The camera's frame size and the part that is output, once a frame has been seen."""
+        assert self.frame_size is not None
+        assert self.view is not None
+        return self.frame_size, self.view
+
     def restarts_with(self, events: Events) -> bool:
         if self.ring.newest is None or not len(events):
             return False
@@ -90,10 +98,14 @@ class EventSupply:
     def show(self, frame: Frame) -> Frame:
         """Return what is output for a camera's frame."""
         if frame.size != self.frame_size or self.view is None:
-            self.view = View.of(frame.size, self._settings.crop_box, self._settings.scale)
+            self.view = self._view(frame.size, self._settings.crop_box)
             self.frame_size = frame.size
             self._resize()
         return Frame(frame.t, self.view.apply(frame.image))
+
+    def _view(self, frame_size: Size, box: tuple[int, ...] | None) -> View:
+        settings = self._settings
+        return View.of(frame_size, box, settings.scale, parse_size(settings.resize) if settings.resize else None)
 
     def _resize(self) -> None:
         assert self.frame_size is not None
@@ -116,7 +128,7 @@ class EventSupply:
             raise
         if self._settings.crop == "events":
             box = PixelMap(calibration, self.event_size, View.of(self.frame_size)).inner_box()
-            self.view = View.of(self.frame_size, box, self._settings.scale)
+            self.view = self._view(self.frame_size, box)
         self.use(calibration)
 
     def use(self, calibration: Calibration) -> None:
@@ -159,4 +171,7 @@ class EventSupply:
             kept = events[:: -(-len(events) // self.most_events)]
             self.thinned += len(events) - len(kept)
             events = kept
+        return self.mapped(events)
+
+    def mapped(self, events: Events) -> Events:
         return self._map(events) if self._map else events

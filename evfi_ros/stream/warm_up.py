@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from evfi_ros.align.geometry import Calibration, PixelMap, View
+from evfi_ros.align.evidence import Evidence
+from evfi_ros.align.geometry import Calibration, View
+from evfi_ros.align.pixel_map import PixelMap
+from evfi_ros.align.timing import correlations
 from evfi_ros.items import Events, Frame
 from evfi_ros.stream.models.base import Model, picture
 from evfi_ros.stream.probe import make_probe
@@ -14,6 +17,10 @@ def warm_up(model: Model) -> None:
     size = (32, 32)
     make_probe(model, size, colour=False)
     PixelMap(Calibration(np.eye(3)), size, View.of(size))(Events.none())
+    blank = np.zeros(size, np.uint8)
+    evidence = Evidence(blank, blank, 0, 1, Events.none())
+    correlations(evidence)
+    evidence.sums(0, size, 1)
     for dtype in (np.uint8, np.uint16):
         image = np.zeros(size, dtype)
         picture(model.planes(Frame(0, image)), image)

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from evfi_ros.align.evidence import Evidence
+from evfi_ros.align.timing import LagEstimate, correlations
 from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Size
 from evfi_ros.simulation.random_world import log_uniform, random_event_sensor, random_frame_sensor, random_scene
 from evfi_ros.simulation.rig import Rig
@@ -18,6 +20,7 @@ from evfi_ros.training.examples import Example, random_phase
 from evfi_ros.training.recipe import Recipe
 
 _TEXTURES = 400
+_MOST_LAG = 0.3  # Of an interval.
 
 
 def _lighting(rng: np.random.Generator, interval: float) -> Callable[[Array], Array] | None:
@@ -47,11 +50,14 @@ def _spoil(rng: np.random.Generator, events: Events, size: Size, interval: int) 
     if fault < 0.145:
         start = rng.uniform(-0.3, 1.8) * interval
         return events[(events.t < start) | (events.t > start + rng.uniform(0.1, 1) * interval)]
-    if fault < 0.165:
-        return events[np.abs(events.x - rng.uniform(0, size[0])) < rng.uniform(0.2, 0.7) * size[0]]
     if fault < 0.185:
-        return events[rng.random(count) < np.where(events.p == rng.integers(2), 1, rng.uniform(0, 0.3))]
+        # The sensor sees only part of the frame.
+        angle = rng.integers(4) * np.pi / 2 + rng.normal() * 0.1
+        along = np.cos(angle) * (events.x - size[0] / 2) + np.sin(angle) * (events.y - size[1] / 2)
+        return events[along < rng.uniform(-0.2, 0.48) * size[0]]
     if fault < 0.205:
+        return events[rng.random(count) < np.where(events.p == rng.integers(2), 1, rng.uniform(0, 0.3))]
+    if fault < 0.225:
         # A sensor of half the resolution, spread over the frame's pixels.
         coarse = events[np.repeat(np.flatnonzero((events.x | events.y) & 1 == 0), 4)]
         corner = np.arange(len(coarse))
@@ -84,7 +90,8 @@ def generate(rng: np.random.Generator, models: Sequence[Model], side: int, *, co
     targets = [int(random_phase(rng, each) * interval) for each in models]
     lag = rng.choice([0, rng.uniform(-1, 4), rng.uniform(2, 9)], p=[0.3, 0.4, 0.3]) * MILLISECOND
     lag = int(np.clip(lag, -0.05 * interval, 0.25 * interval))
-    start, end = times[0] - max(lag, 0) - interval // 6, max(*times, *targets) - min(lag, 0)
+    slack = int(_MOST_LAG * interval)
+    start, end = times[0] - max(lag, 0) - interval // 6, max(times[-1] + slack, *targets) - min(lag, 0)
     events = rig.events(start, end, least_steps=48 if lighting else 12)
     events = _spoil(rng, replace(events, t=events.t + lag), size, interval)
 
@@ -92,11 +99,16 @@ def generate(rng: np.random.Generator, models: Sequence[Model], side: int, *, co
     gains = np.exp(unsteady * rng.normal(size=len(times)))
     shoot = partial(rig.frame, colour=colour)
     keyframes = [shoot(t, gain=gain) for t, gain in zip(times, gains, strict=True)]
+    # When interpolating, auto_align has usually taken the lag out, about as it does here.
+    timing, (first, second) = LagEstimate(), keyframes[model.context : model.context + 2]
+    timing.add(correlations(Evidence(first.image, second.image, 0, interval, events)))
+    measured = int(np.clip(timing.lag * rng.normal(1, 0.2), -interval // 6, slack)) if rng.random() < 0.75 else 0
     examples = []
-    for t in targets:
+    for t, each in zip(targets, models, strict=True):
         gain = np.interp(t, times, gains) * np.exp(min(unsteady, 0.008) * rng.normal())
         flows = _true_flows(scene, (0, interval), t, model.padded(size))
-        examples.append(Example(keyframes, events, shoot(t, gain=gain), flows))
+        aligned = events if each.mode == "predict" else replace(events, t=events.t - measured)
+        examples.append(Example(keyframes, aligned, shoot(t, gain=gain), flows))
     return examples
 
 

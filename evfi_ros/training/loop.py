@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import math
 import os
@@ -85,7 +86,8 @@ def _resume(path: Path, recipe: Recipe, network: Network, updater: Updater) -> i
 
 
 def _save(folder: Path, recipe: Recipe, network: Network, updater: Updater, step: int) -> None:
-    checkpoints.store(folder / WEIGHTS, recipe.model, network)
+    if not recipe.keep_only_better:
+        checkpoints.store(folder / WEIGHTS, recipe.model, network)
     state = {"recipe": recipe.model_dump(mode="json"), "step": step, "network": network.state_dict()}
     with atomic(folder / CHECKPOINT) as draft, blame(folder / CHECKPOINT):
         torch.save(state | {"optimizers": updater.state()}, draft)
@@ -99,8 +101,8 @@ def train(
     *,
     workers: int = 0,
     minutes: float = math.inf,
-) -> dict[str, float]:
-    """Train on the first source and validate on the second; return the last validation's figures.
+) -> list[str]:
+    """Train on the first source and validate on the second; return a report, a line each.
 
     A folder that holds a checkpoint is resumed. After `minutes` the run saves and stops.
     """
@@ -111,8 +113,10 @@ def train(
     steps = recipe.steps or math.ceil(recipe.epochs * sources[0].epoch * recipe.reuse / recipe.batch)
     with processes() as place:
         updater = Updater(network.to(place.device).train(), recipe, place.device, place.world)
-        step = _resume(folder / CHECKPOINT, recipe, network, updater) if (folder / CHECKPOINT).exists() else 0
         validation = Validation(Tensorised(sources[1], models), recipe, folder) if place.rank == 0 else None
+        first = copy.deepcopy(network)
+        before = validation.run(first, 0, steps) if validation and recipe.keep_only_better else {}
+        step = _resume(folder / CHECKPOINT, recipe, network, updater) if (folder / CHECKPOINT).exists() else 0
         supply = batches(Tensorised(sources[0], models), recipe, step, place.device, workers, place.rank, place.world)
         losses: list[torch.Tensor] = []
         while step < steps:
@@ -129,9 +133,24 @@ def train(
                 _save(folder, recipe, network, updater, step)
                 validation.run(network, step, steps)
         if validation is None:
-            return {}
+            return []
         _save(folder, recipe, network, updater, step)
-        return validation.run(network, step, steps)
+        after = validation.run(network, step, steps)
+    report = [f"stopped at step {step} of {steps}; run the same command to go on"] if step < steps else []
+    improved = []
+    for mode in recipe.modes:
+        score, plain = after[f"{mode}/psnr"], after[f"{mode}/blend_psnr"]
+        was = f", {before[f'{mode}/psnr']:.2f} dB before training" if before else ""
+        report.append(f"{mode}: {score:.2f} dB{was}, {plain:.2f} dB for {'hold' if mode == 'predict' else 'blend'}")
+        if not before or score > before[f"{mode}/psnr"]:
+            improved.append(mode)
+        else:
+            network.for_mode(mode).load_state_dict(first.for_mode(mode).state_dict())
+            report[-1] += "; not better, so the first weights are kept"
+    if not improved:
+        return [*report, "no weights were written"]
+    checkpoints.store(folder / WEIGHTS, recipe.model, network)
+    return [*report, f"use them with --weights {folder / WEIGHTS}"]
 
 
 def _agree(stop: bool, place: Processes) -> bool:

@@ -1,10 +1,15 @@
 """Small recordings for tests, and ways to look at them."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from evfi_ros import Events, Frame
+from evfi_ros import Events, Frame, Interpolator
+from evfi_ros.align.geometry import transform
+from evfi_ros.evaluation.metrics import psnr
+from evfi_ros.recordings.base import merged
+from evfi_ros.recordings.formats import output_format, writing
 from evfi_ros.simulation.showcase import showcase
 
 MS = 1_000_000
@@ -32,3 +37,36 @@ def assert_same_frames(got, wanted):
 def assert_same_events(got, wanted):
     for a, b in zip(got.columns, wanted.columns, strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
+
+
+def moved(items, homography, size, *, lag=0, inverted=False):
+    """Move each event to a sensor of `size`, whose pixels `homography` takes to the frames'."""
+    events = events_of(items)
+    x, y = np.rint(transform(np.linalg.inv(homography), np.c_[events.x, events.y].astype(float))).astype(int).T
+    events = Events(events.t, x, y, events.p ^ inverted)[(x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1])]
+    return list(merged(iter(frames_of(items)), iter([replace(events, t=events.t + lag, size=size)])))
+
+
+def similarity(event_size, frame_size, *, scale=1.0, degrees=0.0, mirrored=False, shift=(0, 0)):
+    cos, sin = scale * np.cos(np.radians(degrees)), scale * np.sin(np.radians(degrees))
+    linear = np.array([[cos, -sin], [sin, cos]]) @ np.diag([-1 if mirrored else 1, 1])
+    offset = np.subtract(frame_size, 1) / 2 + shift - linear @ np.subtract(event_size, 1) / 2
+    return np.vstack([np.c_[linear, offset], [0, 0, 1]])
+
+
+def rebuilt_psnr(items, skip=1, **settings):
+    """Return the PSNR of each hidden frame."""
+    frames = frames_of(items)
+    hidden = {frame.t: frame for index, frame in enumerate(frames) if index % (skip + 1)}
+    stream = Interpolator(factor=1, **settings)
+    for t in hidden:
+        stream.request(t)
+    made = stream.run(item for item in items if isinstance(item, Events) or item.t not in hidden)
+    return [psnr(frame.image, hidden[frame.t].image) for frame in made if frame.synthesized]
+
+
+def save(path, items):
+    with writing(path, output_format(path, None, None), force=False) as write:
+        for item in items:
+            write(item)
+    return path

@@ -1,0 +1,3 @@
+from evfi_ros.cli.main import main
+
+main()

@@ -1,0 +1,69 @@
+"""What alignment rests on: between two frames, events add up to the change in log brightness."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from evfi_ros.compiled import kernel
+from evfi_ros.items import MILLISECOND, Array, Events, Size
+
+REACH = 60 * MILLISECOND  # The largest lag, either way, that is looked for.
+SHORTEST_INTERVAL = 20 * MILLISECOND
+_MOST_EVENTS = 3_000_000
+_DARK = 0.15  # Of the mean brightness.
+_CLIPPED = 0.98
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Two pictures, their times on the event sensor's clock, and the events from `REACH` before to `REACH` after."""
+
+    first: Array
+    second: Array
+    start: int
+    end: int
+    events: Events
+
+    @classmethod
+    def copied(cls, first: Array, second: Array, start: int, end: int, events: Events) -> Evidence:
+        return cls(first, second, start, end, Events.join([events[:: len(events) // _MOST_EVENTS + 1]]))
+
+    @property
+    def frame_size(self) -> Size:
+        return self.first.shape[1], self.first.shape[0]
+
+    def change(self, cell: int) -> tuple[Array, Array]:
+        """Return the change in log brightness in cells of that many pixels, and where neither picture is clipped."""
+        height, width = (side // cell for side in self.first.shape[:2])
+        first, second = (
+            np.atleast_3d(
+                cv2.resize(image[: height * cell, : width * cell], (width, height), interpolation=cv2.INTER_AREA)
+            )
+            .astype(np.float32)
+            .mean(axis=2)
+            for image in (self.first, self.second)
+        )
+        dark = _DARK * float(first.mean() + second.mean()) / 2 + 0.5
+        change = cv2.log((second + dark) / (first + dark))
+        usable = np.maximum(first, second) < _CLIPPED * np.iinfo(self.first.dtype).max
+        # The median is what a step in exposure added.
+        return (change - np.median(change[::4, ::4])) * usable, usable
+
+    def sums(self, lag: float, size: Size, cell: int) -> Array:
+        """Return brighter minus darker events in cells, if they come `lag` nanoseconds late."""
+        grid = np.zeros((max(size[1] // cell, 1), max(size[0] // cell, 1)), np.float32)
+        window = self.events.between(self.start + round(lag), self.end + round(lag))
+        _add(grid, window.x, window.y, window.p, cell)
+        # A hot pixel must not outweigh the scene.
+        return np.clip(grid, -6 * cell * cell, 6 * cell * cell)
+
+
+@kernel
+def _add(grid: Array, x: Array, y: Array, p: Array, cell: int) -> None:
+    for i in range(len(x)):
+        row, column = np.uint32(y[i]) // np.uint32(cell), np.uint32(x[i]) // np.uint32(cell)
+        if row < grid.shape[0] and column < grid.shape[1]:
+            grid[row, column] += np.float32(2 * np.int32(p[i]) - 1)

@@ -1,0 +1,113 @@
+"""Moving events to the output's pixels, through a lookup table."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
+from evfi_ros.compiled import kernel
+from evfi_ros.items import Array, Events, Size, empty_columns
+
+
+def _nearest(points: Array, size: Size) -> Array:
+    """Return the number of the pixel at each point, or -1 outside the picture."""
+    x, y = np.rint(points).T
+    return np.where((x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1]), y * size[0] + x, -1).astype(np.int32)
+
+
+class PixelMap:
+    """Each output pixel hears the average of the sensor pixels that fall on it, or else the nearest one.
+
+    So whether the sensor is coarser or finer, no output pixel is left out and none hears more than its
+    neighbours: no holes and no moiré. Sensor pixels that have never fired are left out of the average.
+    """
+
+    def __init__(self, calibration: Calibration, event_size: Size, view: View) -> None:
+        self._event_size, self._width, self._inverted = event_size, view.size[0], int(calibration.inverted)
+        in_frame = transform(np.linalg.inv(view.matrix), pixel_centres(view.size))
+        nearest_source = _nearest(calibration.event_pixels(in_frame), event_size)
+        target = _nearest(transform(view.matrix, calibration.frame_pixels(pixel_centres(event_size))), view.size)
+        self.coverage = (nearest_source >= 0).reshape(view.size[::-1])
+
+        sources = np.flatnonzero((target >= 0) & (nearest_source[target] >= 0))
+        unheard = np.flatnonzero((nearest_source >= 0) & (np.bincount(target[sources], minlength=len(in_frame)) == 0))
+        sources, targets = np.r_[sources, nearest_source[unheard]], np.r_[target[sources], unheard]
+        self._targets = targets[np.argsort(sources, kind="stable")].astype(np.uint32)
+        self._starts = np.r_[0, np.bincount(sources, minlength=len(target)).cumsum()].astype(np.uint32)
+        self._has_fired = np.zeros(len(target), np.bool_)
+        self._voices = np.zeros(len(in_frame), np.int32)
+
+    def __call__(self, events: Events) -> Events:
+        table = self._starts, self._targets, self._voices, *self._event_size
+        t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired, *table))
+        count = _average(*events.columns, t, x, y, p, self._width, self._inverted, *table)
+        return Events.trusted(t[:count], x[:count], y[:count], p[:count])
+
+    def inner_box(self) -> tuple[int, int, int, int] | None:
+        """Return a large box in which every pixel is covered."""
+        left, top, (bottom, right) = 0, 0, self.coverage.shape
+        while left < right and top < bottom:
+            box = self.coverage[top:bottom, left:right]
+            sides = [box[:, 0].mean(), box[0].mean(), box[:, -1].mean(), box[-1].mean()]
+            if min(sides) == 1:
+                return left, top, right - left, bottom - top
+            worst = int(np.argmin(sides))
+            left, top, right, bottom = (
+                left + (worst == 0),
+                top + (worst == 1),
+                right - (worst == 2),
+                bottom - (worst == 3),
+            )
+        return None
+
+
+@kernel
+def _enlist(
+    x: Array, y: Array, has_fired: Array, starts: Array, targets: Array, voices: Array, width: int, height: int
+) -> int:
+    """Count the sensor pixels that fire for the first time, and return the most events that can come out."""
+    total = 0
+    for i in range(len(x)):
+        if x[i] < width and y[i] < height:
+            source = y[i] * width + x[i]
+            total += starts[source + 1] - starts[source]
+            if not has_fired[source]:
+                has_fired[source] = True
+                for k in range(starts[source], starts[source + 1]):
+                    voices[targets[k]] += 1
+    return total
+
+
+@kernel
+def _average(
+    t: Array,
+    x: Array,
+    y: Array,
+    p: Array,
+    new_t: Array,
+    new_x: Array,
+    new_y: Array,
+    new_p: Array,
+    new_width: int,
+    inverted: int,
+    starts: Array,
+    targets: Array,
+    voices: Array,
+    width: int,
+    height: int,
+) -> int:
+    """Let an output pixel fire whenever the mean of its sensor pixels' events has moved by one."""
+    heard, count = np.zeros(len(voices), np.int32), 0
+    for i in range(len(t)):
+        if x[i] < width and y[i] < height:
+            source, brighter = y[i] * width + x[i], p[i] ^ inverted
+            sign = 2 * brighter - 1
+            for k in range(starts[source], starts[source + 1]):
+                target = targets[k]
+                heard[target] += sign
+                if 2 * sign * heard[target] > voices[target]:
+                    heard[target] -= sign * voices[target]
+                    new_y[count], new_x[count] = divmod(target, np.uint32(new_width))
+                    new_t[count], new_p[count] = t[i], brighter
+                    count += 1
+    return count

@@ -1,0 +1,97 @@
+"""How late events are, when their pixels already line up with the frames'."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evfi_ros.align.evidence import REACH, Evidence
+from evfi_ros.compiled import kernel
+from evfi_ros.items import MILLISECOND, Array
+
+LAGS = np.arange(-REACH, REACH + 1, MILLISECOND)
+_WORKING_WIDTH = 170
+_MEMORY = 0.93  # For each interval, so that the estimate follows drift.
+_LEAST_MATCH = 0.3
+SENSOR_DELAY = 12 * MILLISECOND  # Real sensors are always late, by up to this.
+_SLIGHT_GAIN = 0.02  # Enough for a lag that is to be expected anyway.
+_CLEAR_GAIN = 0.12  # In log likelihood over the intervals; noise gives a few hundredths.
+
+
+def correlations(evidence: Evidence) -> Array:
+    """Return, for each of `LAGS`, how well the events match the frames' change: from -1 to 1."""
+    cell = max(round(evidence.frame_size[0] / _WORKING_WIDTH), min(2, *evidence.frame_size))
+    change, usable = evidence.change(cell)
+    events = evidence.events
+    starts, ends = (np.searchsorted(events.t, t + LAGS) for t in (evidence.start, evidence.end))
+    products, energies = _slide(events.x, events.y, events.p, starts, ends, change, usable, cell)
+    return np.asarray(products / np.sqrt((energies + 10) * (np.vdot(change, change) + 1e-3)))
+
+
+@kernel
+def _slide(
+    x: Array, y: Array, p: Array, starts: Array, ends: Array, change: Array, usable: Array, cell: int
+) -> tuple[Array, Array]:
+    """Move the window of events along, so that all lags together cost little more than one."""
+    sums, most = np.zeros(change.shape, np.int32), 6 * cell * cell
+    products, energies = np.zeros(len(starts)), np.zeros(len(starts))
+    product = energy = 0.0
+    start = end = starts[0]
+    for lag in range(len(starts)):
+        for first, stop, direction in ((end, ends[lag], 1), (start, starts[lag], -1)):
+            for i in range(first, stop):
+                row, column = np.uint32(y[i]) // np.uint32(cell), np.uint32(x[i]) // np.uint32(cell)
+                if row < sums.shape[0] and column < sums.shape[1] and usable[row, column]:
+                    before = min(max(sums[row, column], -most), most)
+                    sums[row, column] += direction * (2 * np.int32(p[i]) - 1)
+                    after = min(max(sums[row, column], -most), most)
+                    product += (after - before) * change[row, column]
+                    energy += after * after - before * before
+        start, end = starts[lag], ends[lag]
+        products[lag], energies[lag] = product, energy
+    return products, energies
+
+
+class LagEstimate:
+    """Gathers `correlations`, and changes its mind only when another lag is clearly better.
+
+    Attributes:
+        lag: Nanoseconds.
+        inverted: The events have the opposite polarity.
+        match: The typical correlation at the best lag.
+    """
+
+    def __init__(self, memory: float = _MEMORY) -> None:
+        self._memory = memory
+        self._likelihood = np.zeros((2, len(LAGS)))  # For each polarity.
+        self._weight = 0.0
+        self.lag, self.inverted, self.match = 0, False, 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.match >= _LEAST_MATCH
+
+    def add(self, correlation: Array) -> None:
+        fits = np.clip([correlation, -correlation], 0, 0.97)
+        if fits.max() < _LEAST_MATCH / 2:
+            return  # Nothing moved, which says nothing against what is known.
+        self._likelihood = self._memory * self._likelihood - np.log1p(-(fits**2))
+        self._weight = self._memory * self._weight + 1
+        inverted, best = divmod(int(self._likelihood.argmax()), len(LAGS))
+        curve = self._likelihood[inverted]
+        self.match = float(np.sqrt(-np.expm1(-curve[best] / self._weight)))
+        gain = curve[best] - np.interp(self.lag, LAGS, self._likelihood[int(self.inverted)])
+        # One interval alone must be very sure, and a repetitive motion can fake the opposite polarity.
+        needed = _CLEAR_GAIN * (2.5 if self._weight < 1.5 else 1) * (5 if inverted != self.inverted else 1)
+        if 0 <= LAGS[best] <= SENSOR_DELAY and inverted == self.inverted:
+            needed = _SLIGHT_GAIN
+        if self.is_clear and gain > needed and 0 < best < len(LAGS) - 1:
+            self.lag, self.inverted = self.best_lag, bool(inverted)
+
+    @property
+    def best_lag(self) -> int:
+        """The likeliest lag, however slight its lead."""
+        inverted, best = divmod(int(self._likelihood.argmax()), len(LAGS))
+        if not 0 < best < len(LAGS) - 1:
+            return self.lag
+        before, at, after = self._likelihood[inverted, best - 1 : best + 2]
+        return round(LAGS[best] + MILLISECOND * (after - before) / (2 * (2 * at - before - after) + 1e-12))

@@ -1,0 +1,1 @@
+"""The `evfi` command: one file for each subcommand."""

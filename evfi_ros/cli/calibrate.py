@@ -1,0 +1,47 @@
+"""`evfi calibrate`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from evfi_ros.align.calibration_files import to_text
+from evfi_ros.cli.common import DEFAULTS, EVERYTHING, Output, SelectionFlags, SettingFlags, Switch, with_progress
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.evaluation import calibration
+from evfi_ros.files import atomic
+from evfi_ros.recordings.formats import open_recording
+from evfi_ros.recordings.pictures import encode_png
+
+
+def calibrate(
+    recording: Path,
+    /,
+    *,
+    output: Output,
+    force: Switch = False,
+    settings: SettingFlags = DEFAULTS,
+    selection: SelectionFlags = EVERYTHING,
+) -> None:
+    """Find the time offset, the homography and the polarity from ordinary motion.
+
+    Args:
+        recording: A few seconds of the rig turning to and fro in front of a textured scene.
+        output: The YAML file to write. A before-and-after picture goes beside it, as a PNG.
+        force: Replace both if they exist.
+    """
+    source, overlay = open_recording(recording, selection), output.with_suffix(".png")
+    if overlay == output or output.resolve() == recording.resolve():
+        raise EvfiError(f"{output}: name a .yaml file")
+    with atomic(output, force=force) as draft, atomic(overlay, force=force) as overlay_draft:
+        with blame(recording):
+            result = calibration.calibrate(with_progress(source, recording.name, source), settings)
+        with blame(output):
+            draft.write_text(to_text(result.calibration))
+            encode_png(result.overlay).tofile(overlay_draft)
+    found, area = result.calibration, np.linalg.det(result.calibration.homography[:2, :2])
+    geometry = f"scale {abs(area) ** 0.5:.3f}, {'mirrored' if area < 0 else 'not mirrored'}"
+    print(f"time offset  {1000 * found.time_offset:+.1f} ms")
+    print(f"geometry     {geometry if result.registered else 'too little motion to measure; left as one pixel grid'}")
+    print(f"polarity     {'inverted' if found.inverted else 'normal'}")
+    print(f"match        {result.match:.2f}")
+    print(f"wrote {output} and {overlay}; use them with --calibration {output}")

@@ -1,0 +1,56 @@
+"""Flags and terminal output that several commands share."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from cyclopts import Parameter
+from rich.console import Console
+from rich.progress import Progress, TextColumn
+from rich.table import Table
+
+from evfi_ros.recordings.base import Recording, Selection
+from evfi_ros.stream.settings import Settings
+
+# File and topic names are never read as markup.
+results = Console(markup=False, highlight=False, emoji=False)
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+SettingFlags = Annotated[Settings, Parameter(name="*", group="Settings")]
+SelectionFlags = Annotated[Selection, Parameter(name="*", group="Reading")]
+Output = Annotated[Path, Parameter(name=["--output", "-o"])]
+Switch = Annotated[bool, Parameter(negative=())]
+DEFAULTS, EVERYTHING = Settings(), Selection()
+
+_Thing = TypeVar("_Thing")
+
+
+class Logs(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        messages.print(f"{'warning: ' * warning}{record.getMessage()}", style="yellow" if warning else "dim")
+
+
+def with_progress(things: Iterable[_Thing], label: str, total: int | Recording | None) -> Iterator[_Thing]:
+    """Pass `things` on while a bar shows how far a count, or the reading of a recording, has got."""
+    columns = TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:]
+    with Progress(
+        *columns, console=messages, transient=True, redirect_stdout=False, disable=not messages.is_terminal
+    ) as bar:
+        task = bar.add_task(label, total=None)
+        for count, thing in enumerate(things):
+            share = total.progress if isinstance(total, Recording) else total and count / total
+            bar.update(task, total=None if share is None else 1, completed=share or 0)
+            yield thing
+
+
+def print_table(header: list[str], rows: Iterable[list[str]], *, text_columns: int = 1) -> None:
+    table = Table(box=None, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    results.print(table, width=None if results.is_terminal else 200, crop=False)

@@ -1,0 +1,72 @@
+"""`evfi export`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from evfi_ros.cli.common import DEFAULTS, Output, SettingFlags, Switch
+from evfi_ros.engines import backends, tensorrt_engine
+from evfi_ros.engines.base import Engine, compare
+from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.files import atomic
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.settings import parse_size
+
+
+def export(
+    *,
+    output: Output | None = None,
+    size: str = "346x260",
+    colour: Annotated[bool, Parameter(name=["--colour", "--color"], negative=())] = False,
+    capability: int | None = None,
+    check: Switch = False,
+    force: Switch = False,
+    settings: SettingFlags = DEFAULTS,
+) -> None:
+    """Write an ONNX file or a TensorRT engine ahead of time.
+
+    Args:
+        output: An .onnx file, for --weights, or an .engine file, for --engine. Without it, only the cache is filled.
+        size: The pictures' size. An ONNX file of realtime serves every size.
+        colour: The pictures are in colour.
+        capability: Compile with TensorRT-RTX for another GPU, such as 86 for compute capability 8.6.
+        check: Compare the result with the reference, and fail if it differs.
+        force: Replace the output if it exists.
+    """
+    painter = Painter(settings if capability is None else settings.model_copy(update={"backend": "auto"}))
+    order = painter.order(parse_size(size), colour=colour)
+    if output is None:
+        if capability:
+            raise EvfiError("--capability needs an output: -o FILE.engine")
+        engine = backends.open_engine(backends.routes(settings.backend), order)
+        print(f"ready for {size} on {engine.description}")
+        if check:
+            _check(engine, order)
+        return
+    if output.suffix not in (".onnx", ".engine"):
+        raise EvfiError(f"{output}: the name must end in .onnx or .engine")
+    with atomic(output, force=force) as draft:
+        if output.suffix == ".onnx":
+            if settings.weights and not painter.weights.is_onnx:
+                order.graph = painter.weights.export(order.mode, order.probe, any_size=order.any_size)
+            content = order.graph.SerializeToString()
+            if check:
+                _check(OnnxRuntimeEngine(order.graph, order.probe, 1), order)
+        else:
+            if check or not capability:
+                backends.routes("tensorrt")
+            content = tensorrt_engine.compile_plans(order.graph, order.probe, capability)
+            if check:
+                _check(tensorrt_engine.TensorRtEngine(content, order.probe), order)
+        with blame(output):
+            draft.write_bytes(content)
+    print(f"{output}: {len(content) / 1e6:.1f} MB")
+
+
+def _check(engine: Engine, order: backends.Order) -> None:
+    """The reference is FP32 on the CPU: torch, or ONNX Runtime where the engine is not that itself."""
+    by_torch = isinstance(engine, OnnxRuntimeEngine)
+    reference = backends.torch_eager(order) if by_torch else backends.onnxruntime_cpu(order)
+    difference = compare(engine, reference, order.probe)
+    print(f"check passed: {255 * difference:.4f} grey levels from {reference.description}, on average")

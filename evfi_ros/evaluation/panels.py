@@ -1,0 +1,38 @@
+"""Labelled pictures side by side."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from evfi_ros.items import Array, Events, Size
+from evfi_ros.recordings.pictures import as_rgb8
+
+_BAR = 26
+_GAP = 4
+_BACKGROUND = 24
+_EVENT_COLOURS = np.array([(70, 140, 255), (255, 150, 50)], np.uint8)  # Darker, brighter.
+_ERROR_GAIN = 6
+
+
+def side_by_side(panels: dict[str, Array]) -> Array:
+    """Return an RGB strip of equally sized pictures, each under its label."""
+    columns = []
+    for label, image in panels.items():
+        column = np.pad(as_rgb8(image), ((_BAR, 0), (0, _GAP), (0, 0)), constant_values=_BACKGROUND)
+        size = min(0.5, column.shape[1] / (19 * len(label) + 20))
+        cv2.putText(column, label, (6, _BAR - 8), cv2.FONT_HERSHEY_SIMPLEX, size, (235, 235, 235), 1, cv2.LINE_AA)
+        columns.append(column)
+    return np.hstack(columns)[:, :-_GAP]
+
+
+def draw_events(events: Events, size: Size, under: Array | None = None) -> Array:
+    picture = np.full((size[1], size[0], 3), _BACKGROUND, np.uint8) if under is None else as_rgb8(under) // 2
+    inside = events[(events.x < size[0]) & (events.y < size[1])]
+    picture[inside.y, inside.x] = _EVENT_COLOURS[inside.p]
+    return picture
+
+
+def draw_error(image: Array, truth: Array) -> Array:
+    error = cv2.absdiff(as_rgb8(image), as_rgb8(truth)).max(axis=2)
+    return cv2.applyColorMap(cv2.convertScaleAbs(error, alpha=_ERROR_GAIN), cv2.COLORMAP_INFERNO)[..., ::-1]

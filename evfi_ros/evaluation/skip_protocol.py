@@ -1,0 +1,148 @@
+"""The papers' protocol: hide frames, rebuild them, and score them beside the classical methods."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.evaluation.baselines import METHODS, Classical
+from evfi_ros.evaluation.metrics import psnr, ssim
+from evfi_ros.evaluation.panels import draw_error, side_by_side
+from evfi_ros.items import Array, Events, Frame, Item
+from evfi_ros.recordings.base import Recording
+from evfi_ros.recordings.pictures import encode_png
+from evfi_ros.stream.halving import nearest_eighth
+from evfi_ros.stream.interpolator import LONGEST_INTERVAL, Interpolator
+from evfi_ros.stream.intervals import intervals
+
+
+@dataclass
+class Scores:
+    """Sums over the scored frames, for each method, and the reasons why other frames were left out."""
+
+    sums: dict[str, dict[str, float]] = field(default_factory=dict)
+    frames: int = 0
+    middle_frames: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: Scores) -> None:
+        for method, sums in other.sums.items():
+            own = self.sums.setdefault(method, defaultdict(float))
+            for name, value in sums.items():
+                own[name] += value
+        self.frames, self.middle_frames = self.frames + other.frames, self.middle_frames + other.middle_frames
+        self.skipped += other.skipped
+
+    def report(self) -> dict[str, Any]:
+        means = {
+            method: {
+                name: total / (self.middle_frames if "middle" in name else self.frames) for name, total in sums.items()
+            }
+            for method, sums in self.sums.items()
+        }
+        return {"frames": self.frames, "skipped": dict(self.skipped), "scores": means}
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """A hidden frame, and each method's attempt at it."""
+
+    truth: Frame
+    pictures: dict[str, Array]
+    is_middle: bool
+
+    def scores(self) -> Scores:
+        sums = {}
+        for method, image in self.pictures.items():
+            both = {"psnr": psnr(image, self.truth.image), "ssim": ssim(image, self.truth.image)}
+            sums[method] = both | {f"middle_{name}": value for name, value in both.items() if self.is_middle}
+        return Scores(sums, 1, int(self.is_middle))
+
+    def sheet(self) -> Array:
+        truth = self.truth.image
+        pictures = {f"{method} {psnr(image, truth):.1f} dB": image for method, image in self.pictures.items()}
+        errors = {f"{method} error": draw_error(image, truth) for method, image in self.pictures.items()}
+        return np.vstack([side_by_side({"truth": truth} | pictures), side_by_side({"": 0 * truth} | errors)])
+
+
+def _rebuild(stream: Interpolator, items: Iterable[Item], skip: int) -> Iterator[Frame]:
+    """Feed the stream all but the hidden frames, and yield what it makes at their times."""
+    predicts, count, times = stream.settings.mode == "predict", 0, list[int]()
+    for item in items:
+        if isinstance(item, Frame):
+            if times and item.t <= times[-1]:
+                continue
+            count, times = count + 1, [*times, item.t]
+            if not predicts and (count - 1) % (skip + 1):
+                continue
+            # A prediction must not see the frame that it stands for, so it is asked for just before it.
+            wanted = [item.t - 1] * (count > 2) if predicts else times[1:-1]
+            for t in wanted:
+                if not stream.painter.model.midpoint_only or nearest_eighth(times[0], item.t, t):
+                    stream.request(t)
+            times = [item.t]
+        yield from (frame for frame in stream.process(item) if frame.synthesized)
+    yield from (frame for frame in stream.flush() if frame.synthesized)
+
+
+def rebuilt_frames(stream: Interpolator, recording: Recording, skip: int, skipped: Counter[str]) -> Iterator[Rebuilt]:
+    """Yield the hidden frames of a recording, and count those that cannot be scored into `skipped`."""
+    predicts, name = stream.settings.mode == "predict", stream.painter.weights.label.model
+    for_model, for_baselines = itertools.tee(recording)
+    made = _rebuild(stream, for_model, skip)
+    ahead: Frame | None = None
+    window: deque[tuple[Events, Frame]] = deque(maxlen=3 if predicts else skip + 2)
+    for count, interval in enumerate(intervals(for_baselines, stream.settings)):
+        window.append(interval)
+        if len(window) != window.maxlen or (not predicts and count % (skip + 1)):
+            continue
+        frames = [frame for _, frame in window]
+        hidden = frames[2:] if predicts else frames[1:-1]
+        fault = _fault(recording, frames)
+        classical = Classical(frames[0], frames[-2 if predicts else -1], Events.join([e for e, _ in window][1:]))
+        for position, truth in enumerate(hidden, start=1):
+            if (
+                fault is None
+                and stream.painter.model.midpoint_only
+                and not nearest_eighth(frames[0].t, frames[-1].t, truth.t)
+            ):
+                skipped["these weights reach only eighths of an interval"] += 1
+                continue
+            while fault is None and (ahead is None or ahead.t < truth.t - predicts) and (following := next(made, None)):
+                ahead = following
+            if fault or ahead is None or ahead.t != truth.t - predicts:
+                skipped[fault or "the model made no frame"] += 1
+                continue
+            baselines = classical.all(truth.t)
+            pictures = {name: ahead.image} | {method: baselines[method] for method in METHODS if method in baselines}
+            yield Rebuilt(truth, pictures, predicts or position == (skip + 1) // 2)
+
+
+def _fault(recording: Recording, frames: list[Frame]) -> str | None:
+    if len({(frame.image.shape, frame.image.dtype) for frame in frames}) > 1:
+        return "the picture's size changes"
+    if frames[-1].t - frames[0].t > LONGEST_INTERVAL:
+        return "the keyframes are too far apart"
+    return next((cause for start, end, cause in recording.gaps if start < frames[-1].t and end > frames[0].t), None)
+
+
+def evaluate(stream: Interpolator, recording: Recording, skip: int, pictures: Path | None = None) -> Scores:
+    """Score one recording. With `pictures`, write a sheet into that folder for each hidden frame."""
+    scores = Scores()
+    for rebuilt in rebuilt_frames(stream, recording, skip, scores.skipped):
+        if pictures:
+            with blame(pictures):
+                pictures.mkdir(parents=True, exist_ok=True)
+                encode_png(rebuilt.sheet()).tofile(pictures / f"{scores.frames:06}.png")
+        scores.add(rebuilt.scores())
+    if not scores.frames:
+        reason = "; ".join(scores.skipped) or "it has too few frames"
+        raise EvfiError(f"{recording.path}: nothing could be scored: {reason}")
+    return scores

@@ -1,0 +1,140 @@
+"""Training examples from recordings, by hiding frames. Only the files of one example are in memory."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from evfi_ros.align.geometry import Calibration, View
+from evfi_ros.align.pixel_map import PixelMap
+from evfi_ros.engines.weights import cache_key
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.items import Events, Frame
+from evfi_ros.recordings.base import Selection
+from evfi_ros.recordings.folders import OURS, FrameFolder
+from evfi_ros.recordings.formats import find_recordings, open_recording, writing
+from evfi_ros.stream.intervals import intervals
+from evfi_ros.stream.models.base import Model
+from evfi_ros.stream.settings import Settings
+from evfi_ros.training.examples import Example
+from evfi_ros.training.recipe import Recipe
+
+_log = logging.getLogger(__name__)
+_HELD_OUT = 0.2
+_MOST_BROKEN_IN_A_ROW = 100
+
+Part = tuple[FrameFolder, range]
+
+
+def open_sequences(paths: Sequence[Path], selection: Selection, settings: Settings, scratch: Path) -> list[FrameFolder]:
+    """Return the recordings below `paths`. Those that can only be streamed are first unpacked into `scratch`."""
+    sequences = []
+    for path in (found for given in paths for found in find_recordings(given)):
+        recording = open_recording(path, selection)
+        if not isinstance(recording, FrameFolder) or selection != Selection() or settings != Settings():
+            unpacked = (
+                scratch / f"{path.stem}-{cache_key(path.resolve(), path.stat().st_mtime, selection, settings)[:8]}"
+            )
+            if not unpacked.exists():
+                _log.info("unpacking %s", path)
+                with writing(unpacked, "images", force=True) as write:
+                    for events, frame in intervals(recording, settings):
+                        write(events)
+                        write(frame)
+            with blame(path):
+                recording = FrameFolder(unpacked, Selection(), OURS)
+        sequences.append(recording)
+    return sequences
+
+
+def whole(sequences: Sequence[FrameFolder]) -> list[Part]:
+    return [(sequence, range(len(sequence.times))) for sequence in sequences]
+
+
+def hold_out(sequences: Sequence[FrameFolder], recipe: Recipe, context: int) -> tuple[list[Part], list[Part]]:
+    """Return each sequence's first part, to train on, and its end, to validate on."""
+    training, validation = [], []
+    for sequence, frames in whole(sequences):
+        cut = max(len(frames) - max(round(_HELD_OUT * len(frames)), _reach(min(recipe.skips), context) + 1), 0)
+        training.append((sequence, frames[:cut]))
+        validation.append((sequence, frames[cut:]))
+    return training, validation
+
+
+def _reach(skip: int, context: int) -> int:
+    """Return how many frames after its first an example ends."""
+    return (skip + 1) * (1 + 2 * context)
+
+
+class RecordedClips:
+    """A source that visits every position of its parts once in an epoch."""
+
+    def __init__(self, parts: Sequence[Part], recipe: Recipe, context: int) -> None:
+        self._parts, self._recipe = parts, recipe
+        needed = _reach(min(recipe.skips), context)
+        self._ends = np.cumsum([max(len(frames) - needed, 0) for _, frames in parts])
+        self.epoch = int(self._ends[-1])
+        if not self.epoch:
+            raise EvfiError(f"{parts[0][0].path}: too short: training and validation each need {needed + 1} frames")
+
+    def examples(self, index: int, models: Sequence[Model]) -> list[Example]:
+        for attempt in range(_MOST_BROKEN_IN_A_ROW):
+            part, start = self._position(index + attempt)
+            try:
+                rng = np.random.default_rng([self._recipe.seed, index, attempt])
+                return [self._example(rng, part, start, model) for model in models]
+            except EvfiError as error:
+                part[0].note(f"left out of training: {error}")
+        raise EvfiError(f"{part[0].path}: {_MOST_BROKEN_IN_A_ROW} examples in a row could not be read")
+
+    def _position(self, index: int) -> tuple[Part, int]:
+        # A stride with no factor in common with the length shuffles without a table.
+        rng = np.random.default_rng([self._recipe.seed, index // self.epoch])
+        stride = int(self.epoch * rng.uniform(0.2, 0.8))
+        while math.gcd(stride, self.epoch) != 1:
+            stride += 1
+        position = (index * stride + int(rng.integers(self.epoch))) % self.epoch
+        number = int(np.searchsorted(self._ends, position, side="right"))
+        part = self._parts[number]
+        return part, part[1][position - int(self._ends[number - 1] if number else 0)]
+
+    def _example(self, rng: np.random.Generator, part: Part, start: int, model: Model) -> Example:
+        (sequence, frames), predicts = part, model.mode == "predict"
+        skips = [skip for skip in self._recipe.skips if start + _reach(skip, model.context) < frames.stop]
+        step = int(rng.choice(skips)) + 1
+        if predicts:
+            step //= 2
+            target = start + step + int(rng.integers(1, step + 1))
+        else:
+            if model.midpoint_only and step % 2:
+                raise EvfiError("weights for the midpoint only need an odd number of skipped frames")
+            target = start + step * model.context + (step // 2 if model.midpoint_only else int(rng.integers(1, step)))
+        indices = range(start, start + step * (2 + 2 * model.context), step)
+        events = Events.join([sequence.events(index) for index in range(start, max(indices[-1], target))])
+        pictures = [sequence.frame(index) for index in (*indices, target)]
+        events, (*keyframes, truth) = self._square(rng, events, pictures)
+        return Example(keyframes, events, truth)
+
+    def _square(self, rng: np.random.Generator, events: Events, pictures: list[Frame]) -> tuple[Events, list[Frame]]:
+        (width, height), side = pictures[0].size, self._recipe.side
+        if any(picture.image.shape != pictures[0].image.shape for picture in pictures):
+            raise EvfiError("its pictures differ in size")
+        if self._recipe.resize or side > min(width, height):
+            view = View((0, 0, width, height), (side, side))
+        else:
+            view = View(
+                (int(rng.integers(width - side + 1)), int(rng.integers(height - side + 1)), side, side), (side, side)
+            )
+        images = [np.atleast_3d(view.apply(picture.image)) for picture in pictures]
+        # One batch needs one number of colours.
+        images = [
+            image.repeat(3 // image.shape[2], 2) if self._recipe.colour else image.mean(2).round().astype(image.dtype)
+            for image in images
+        ]
+        mapped = PixelMap(Calibration(np.eye(3)), (width, height), view)(events)
+        return mapped, [replace(picture, image=image) for picture, image in zip(pictures, images, strict=True)]

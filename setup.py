@@ -1,0 +1,65 @@
+"""One description of the package, for pip and for colcon."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "evfi_ros"
+TORCH = ["torch>=2.6", "onnxscript>=0.3"]
+TRAIN = [*TORCH, "tensorboard", "scikit-image"]
+
+
+def files(pattern: str) -> list[str]:
+    return sorted(map(str, Path().glob(pattern)))
+
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Turns a slow frame camera and an event camera into a fast frame camera, in ROS 2 or offline.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed"], f"{NAME}.shipped": ["models/*", "config/*.*", "config/*/*"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", files("launch/*.launch.*")),
+        (f"share/{NAME}/config", files("config/*.*")),
+        # ros2 run and ros2 launch look here, and pip's entry points go to bin.
+        (f"lib/{NAME}", files("resource/programs/*")),
+    ],
+    entry_points={
+        "console_scripts": [
+            f"evfi = {NAME}.cli.main:main",
+            f"evfi_node = {NAME}.ros.main:node",
+            f"evfi_player = {NAME}.ros.main:player",
+        ]
+    },
+    install_requires=[
+        "aedat>=2.1",
+        "av>=12",
+        "cyclopts>=4.5",
+        "h5py>=3.6",
+        "lz4",
+        "mcap>=1.1",
+        "numba>=0.57",
+        "numpy>=1.21",
+        "onnx>=1.15",
+        "onnxruntime>=1.17",
+        "opencv-python-headless>=4.5.4",
+        "pillow>=9",
+        "pydantic>=2.5",
+        "pyyaml>=5.4",
+        "rich>=13.6",
+        "rosbags>=0.11",
+        "safetensors>=0.4",
+    ],
+    extras_require={
+        "torch": TORCH,
+        "train": TRAIN,
+        # JetPack brings its own TensorRT.
+        "tensorrt": ["cuda-python>=12.6", "tensorrt>=10.3; platform_machine == 'x86_64'"],
+        "test": [*TRAIN, "hypothesis", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
+    },
+)

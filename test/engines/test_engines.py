@@ -1,0 +1,143 @@
+import logging
+import os
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+
+from evfi_ros import EvfiError, Interpolator
+from evfi_ros.engines import backends, tensorrt_engine
+from evfi_ros.engines.base import compare
+from evfi_ros.engines.cuda import has_gpu
+from evfi_ros.engines.graphs import fix_shapes, half_precision, split
+from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.settings import Settings
+
+from support.clips import assert_same_frames, simulated
+
+SIZES = {"evfia": (56, 40), "cbmnet": (120, 56), "cbmnet_large": (84, 44)}  # The oracle's, whose export is cached.
+
+
+def order(size=(100, 70), *, colour=False, **settings):
+    return Painter(Settings(**settings)).order(size, colour=colour)
+
+
+@pytest.mark.parametrize("mode", ["interpolate", "predict"])
+@pytest.mark.parametrize(("size", "colour"), [((100, 70), False), ((33, 210), True), ((3, 1), False)])
+def test_the_shipped_graphs_are_the_shipped_weights(mode, size, colour):
+    pytest.importorskip("torch")
+    wanted = order(size, colour=colour, mode=mode)
+    assert compare(backends.onnxruntime_cpu(wanted), backends.torch_eager(wanted), wanted.probe) < 1e-5
+
+
+def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
+    wanted, nearest = order(), order().graph
+    assert nearest.opset_import[0].version < 20
+    for node in (node for node in nearest.graph.node if node.op_type == "GridSample"):
+        next(attribute for attribute in node.attribute if attribute.name == "mode").s = b"nearest"
+    with pytest.raises(EvfiError, match="differs from"):
+        compare(OnnxRuntimeEngine(nearest, wanted.probe, 1), backends.onnxruntime_cpu(wanted), wanted.probe)
+
+
+def test_half_precision_keeps_grids_in_fp32_and_passes_the_check():
+    wanted = order((1280, 64))
+    half = half_precision(wanted.graph)
+    types = {
+        value.name: value.type.tensor_type.elem_type
+        for value in onnx.shape_inference.infer_shapes(half).graph.value_info
+    }
+    for kind, precision in (("Conv", onnx.TensorProto.FLOAT16), ("GridSample", onnx.TensorProto.FLOAT)):
+        assert {types[node.output[0]] for node in half.graph.node if node.op_type == kind} == {precision}
+    assert compare(OnnxRuntimeEngine(half, wanted.probe, 1), backends.onnxruntime_cpu(wanted), wanted.probe) < 5e-4
+
+
+@pytest.mark.parametrize("name", ["interpolate", "predict", *SIZES])
+def test_tensorrt_compiles_every_model(request, name):
+    if not os.environ.get("CI"):
+        pytest.importorskip("tensorrt_rtx")
+    if name in SIZES:
+        wanted = order(SIZES[name], colour=True, weights=request.getfixturevalue("oracle")(name)["weights"])
+    else:
+        wanted = order((346, 260), mode=name)
+    plans = safetensors.numpy.load(tensorrt_engine.compile_plans(wanted.graph, wanted.probe, capability=86))
+    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw"})
+    assert all(plan.size > 100_000 for plan in plans.values())
+
+
+def test_a_graph_of_one_size_refuses_another(oracle):
+    wanted = order(SIZES["evfia"], colour=True, weights=oracle("evfia")["weights"])
+    with pytest.raises(EvfiError, match="export it with --size"):
+        fix_shapes(split(wanted.graph)[1], dict.fromkeys(wanted.probe.shapes, (1, 3, 8, 8)))
+
+
+class TestEngineCache:
+    """No engine can run here, so ONNX Runtime stands in for the GPU; the cache and the check are the real ones."""
+
+    @pytest.fixture(autouse=True)
+    def _stand_in(self, monkeypatch, tmp_path):
+        pytest.importorskip("tensorrt_rtx")
+        self.compiled, self.fault, self.gpu = 0, 0.0, ("GPU", 86)
+
+        def compile_plans(graph, probe):
+            self.compiled += 1
+            return graph.SerializeToString()
+
+        def engine(plans, probe):
+            made = OnnxRuntimeEngine(onnx.load_from_string(plans), probe, 1)
+            draw, made.draw = made.draw, lambda feed: {"image": draw(feed)["image"] + np.float32(self.fault)}
+            return made
+
+        monkeypatch.setenv("EVFI_CACHE", str(tmp_path))
+        monkeypatch.setattr(tensorrt_engine, "compile_plans", compile_plans)
+        monkeypatch.setattr(tensorrt_engine, "TensorRtEngine", engine)
+        monkeypatch.setattr(tensorrt_engine, "describe_gpu", lambda: self.gpu)
+        monkeypatch.setattr(backends.Route, "obstacle", lambda route: "none" if route.backend == "torch" else None)
+
+    def open(self, size=(64, 48)):
+        return backends.open_engine(backends.routes("tensorrt"), order(size))
+
+    def test_it_compiles_once_for_each_size_and_gpu(self):
+        self.open(), self.open(), self.open((80, 48))
+        self.gpu = ("GPU", 89)
+        self.open()
+        assert self.compiled == 3
+
+    def test_a_corrupt_file_is_compiled_again(self, tmp_path):
+        self.open()
+        (file,) = tmp_path.iterdir()
+        file.write_bytes(file.read_bytes()[:999])
+        self.open(), self.open()
+        assert self.compiled == 2
+
+    def test_a_cache_that_cannot_be_written_costs_only_time(self, tmp_path, monkeypatch, caplog):
+        (tmp_path / "file").touch()
+        monkeypatch.setenv("EVFI_CACHE", str(tmp_path / "file/cache"))
+        self.open()
+        assert "not cached" in caplog.text
+
+    @pytest.mark.parametrize("fault", [0.01, np.nan])
+    def test_a_wrong_engine_is_not_kept_and_auto_falls_back_loudly(self, tmp_path, caplog, fault):
+        self.fault = fault
+        with pytest.raises(EvfiError, match="differs from"):
+            self.open()
+        with caplog.at_level(logging.WARNING):
+            frames = list(Interpolator().run(simulated()))
+        assert "FALLING BACK to ONNX Runtime" in caplog.text
+        assert_same_frames(frames, list(Interpolator(backend="onnxruntime").run(simulated())))
+        assert not list(tmp_path.iterdir())
+
+    def test_auto_also_falls_back_when_an_engine_fails_later(self):
+        stream, items = Interpolator(), simulated()
+        frames = [frame for item in items[:5] for frame in stream.push(item)]
+        self.fault = np.nan
+        frames += stream.run(items[5:])
+        assert len(frames) == 17
+        assert all(frame.image.any() for frame in frames)
+
+
+@pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")
+def test_a_named_backend_that_cannot_run_says_what_it_needs():
+    with pytest.raises(EvfiError, match=r"the tensorrt backend needs .*(pip install|GPU)"):
+        Interpolator(backend="tensorrt")

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evfi_ros import Events, Frame
+from evfi_ros.events.ring import BYTES_AN_EVENT, EventRing
+from evfi_ros.events.voxels import fill_counts, fill_voxels
+from evfi_ros.stream.models import MODELS
+
+
+def at(times):
+    times = np.array(times, np.int64)
+    return Events(times, times % 7, times % 5, times % 2)
+
+
+@given(
+    st.lists(st.lists(st.integers(0, 99), max_size=12).map(sorted), max_size=8), st.integers(0, 99), st.integers(0, 99)
+)
+def test_the_ring_slices_like_a_sorted_list(batches, start, end):
+    ring = EventRing(100 * BYTES_AN_EVENT / 2**20)
+    for batch in batches:
+        ring.add(at(batch))
+    got = ring.between(start, end)
+    assert got.t.tolist() == sorted(t for batch in batches for t in batch if start <= t < end)
+    assert (got.x == got.t % 7).all()
+
+
+@given(st.lists(st.integers(1, 150), min_size=1, max_size=30))
+def test_a_full_ring_drops_the_oldest_and_counts_them(lengths):
+    ring, total = EventRing(100 * BYTES_AN_EVENT / 2**20), 0
+    for length in lengths:
+        ring.add(at(range(total, total := total + length)))
+        assert min(length, 100) <= len(ring) <= 100
+        assert ring.between(0, total).t.tolist() == list(range(ring.overflowed, total))
+
+
+def test_a_ring_that_is_emptied_in_time_never_overflows():
+    ring = EventRing(1)
+    for start in range(0, 1_000_000, 10_000):
+        ring.add(at(range(start, start + 10_000)))
+        ring.discard_before(start)
+    assert (ring.overflowed, ring.between(0, 10**9).t.tolist()) == (0, list(range(990_000, 1_000_000)))
+
+
+@pytest.mark.parametrize("name", ["evfia", "cbmnet"])
+def test_voxel_grids_match_the_reference(shared, name):
+    data = np.load(shared / f"oracle/{name}.voxels.npz")
+    keyframes = [Frame(t, np.zeros(data["size"], np.uint8)) for t in data["frame_t"]]
+    feed = MODELS[name]().frame_inputs(keyframes, Events(*(data[key] for key in "txyp")), int(data["at"]))
+    got = np.concatenate(list(feed.values()))[..., : data["size"][0], : data["size"][1]]
+    wanted = data["voxels"] if name == "evfia" else np.stack([data[f"voxel_{key}"] for key in ("0t", "t0", "t1")])
+    np.testing.assert_allclose(got, wanted.reshape(got.shape), atol=5e-5, rtol=0)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_events_of_one_instant(reverse):
+    events = Events([5, 5, 5], [0, 0, 2], [1, 1, 0], [1, 1, 1])
+    assert not fill_voxels(np.zeros((4, 2, 3), np.float32), events, (2, 2), reverse=reverse).any()
+    grid = fill_voxels(np.zeros((4, 2, 3), np.float32), events, (2, 2), reverse=reverse, least_span=1000)
+    assert (grid[0, 1, 0], np.abs(grid).sum()) == (-2 if reverse else 2, 2)
+
+
+def test_a_hot_pixel_is_not_counted_but_a_busy_edge_is():
+    x, y = np.repeat([[1, 5, 5, 5], [1, 3, 4, 5]], 40, axis=1)
+    counts = fill_counts(np.zeros((2, 8, 8), np.float32), Events(0 * x, x, y, 1 + 0 * x), (8, 8))
+    assert (counts[1, 1, 1], counts[1, 3:6, 5].tolist()) == (0, [40] * 3)

@@ -1,0 +1,180 @@
+import array
+import time
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import psutil
+import pytest
+from event_camera_msgs.msg import EventPacket
+from rcl_interfaces.srv import DescribeParameters
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from std_msgs.msg import String
+
+from evfi_ros import Events, Frame, Interpolator, read
+
+from support.clips import MS, assert_same_frames, frames_of, simulated
+from support.ros import BEST_EFFORT, PATIENT, image_message, stamp_of, until
+
+
+def closed(items):
+    """Add one event at the last frame, so that the node knows that its interval is complete."""
+    return [*items, Events([frames_of(items)[-1].t], [0], [0], [1])]
+
+
+def test_a_real_recording_gives_the_offline_pixels(peer, shared):
+    path = shared / "recordings/davis346.aedat4"
+    offline = list(Interpolator(auto_align=False).run(read(path)))
+    frames, infos = peer.collect_frames(), peer.collect(CameraInfo, "interpolated/camera_info")
+    node = peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.run("evfi_player", recording=path)
+    until(lambda: len(frames) == len(infos) == 233)
+    assert_same_frames(frames, offline)
+    assert [stamp_of(info) for info in infos] == [frame.t for frame in frames]
+    assert psutil.Process(node.pid).memory_info().rss < 500e6
+
+
+def test_large_colour_keyframes_all_get_through(peer):
+    stamps = []
+    peer.node.create_subscription(
+        Image, "interpolated/image_raw", lambda data: stamps.append(data[4:12]), 100, raw=True
+    )
+    peer.run("evfi_node", factor=1)
+    peer.camera()
+    message = image_message(0, np.random.default_rng(0).integers(256, size=(1080, 1440, 3), dtype=np.uint8), "rgb8")
+    for index in range(45):
+        message.header.stamp.sec, message.header.stamp.nanosec = divmod(index * 33 * MS, 10**9)
+        peer.images.publish(message)
+        time.sleep(0.033)
+    until(lambda: len(set(stamps)) == 45)
+
+
+def test_the_header_encoding_and_camera_info_are_kept(peer):
+    images, infos = peer.collect(Image, "interpolated/image_raw"), peer.collect(CameraInfo, "interpolated/camera_info")
+    peer.run("evfi_node", crop="16,8,64,48", scale=0.5, **PATIENT)
+    peer.camera()
+    peer.infos.publish(CameraInfo(width=96, height=64, k=[100.0, 0, 47.5, 0, 100, 31.5, 0, 0, 1], d=[0.1] * 5))
+    time.sleep(0.3)
+    items = simulated(colour=True)
+    peer.send(
+        closed([replace(x, image=x.image[..., ::-1]) if isinstance(x, Frame) else x for x in items]), encoding="bgr8"
+    )
+    until(lambda: len(images) == len(infos) == 17)
+    assert {(x.encoding, x.header.frame_id, x.width, x.height) for x in images} == {("bgr8", "optical", 32, 24)}
+    assert [x.header for x in infos] == [x.header for x in images]
+    wanted = cv2.resize(items[0].image[8:56, 16:80, ::-1], (32, 24), interpolation=cv2.INTER_AREA)
+    assert bytes(images[0].data) == wanted.tobytes()
+    assert (infos[5].width, infos[5].height, list(infos[5].d)) == (32, 24, [0.1] * 5)
+    assert list(infos[5].k) == [50, 0, 15.5, 0, 50, 11.5, 0, 0, 1]
+
+
+def test_it_finds_other_message_types_and_qos(peer):
+    dvs = pytest.importorskip("dvs_msgs.msg")
+    frames = peer.collect_frames()
+    peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.camera(images=CompressedImage, events=dvs.EventArray, image_qos=BEST_EFFORT)
+    items = closed(simulated(3))
+    for item in items:
+        if isinstance(item, Frame):
+            message = CompressedImage(
+                format="mono8; png compressed ", data=array.array("B", cv2.imencode(".png", item.image)[1])
+            )
+            message.header.stamp.nanosec = item.t
+            peer.images.publish(message)
+        else:
+            message = dvs.EventArray(width=96, height=64)
+            for t, x, y, p in zip(*(column.tolist() for column in item.columns), strict=True):
+                message.events.append(dvs.Event(x=x, y=y, polarity=bool(p)))
+                message.events[-1].ts.nanosec = t
+            peer.events.publish(message)
+    until(lambda: len(frames) == 9)
+    assert_same_frames(frames, list(Interpolator(auto_align=False).run(items)))
+
+
+def test_a_still_scene_and_broken_messages_do_not_stop_it(peer):
+    frames = peer.collect_frames()
+    node = peer.run("evfi_node", max_latency=600.0)
+    peer.camera()
+    picture = simulated()[0].image
+    for _ in range(20):
+        peer.events.publish(EventPacket(width=96, height=64, encoding="evt9"))
+        peer.images.publish(Image(width=60000, height=60000, encoding="mono8"))
+    peer.send([Frame(index * 40 * MS, picture) for index in range(4)])
+    until(lambda: len(frames) == 13)
+    assert all(np.array_equal(frame.image, picture) for frame in frames)
+    assert peer.report()[1]["broken_messages"] == "40"
+    assert node.log.read_text().count("broken messages so far") == 1
+
+
+def test_lifecycle_and_parameters(peer):
+    frames = peer.collect_frames()
+    peer.run("evfi_node", autostart=False, **PATIENT)
+    assert peer.state() == "unconfigured"
+    assert peer.transition("configure")
+    assert peer.transition("activate")
+    assert peer.set("factor", 2).successful
+    assert not peer.set("mode", "predict").successful
+    assert "factor" in peer.set("factor", "many").reason
+    described = peer.call(DescribeParameters, "describe_parameters", names=["factor", "backend"]).descriptors
+    assert (described[0].integer_range[0].to_value, described[1].read_only) == (128, True)
+    peer.camera()
+    peer.send(closed(simulated()))
+    until(lambda: len(frames) == 9)
+
+    assert peer.transition("deactivate")
+    until(lambda: not peer.images.get_subscription_count())
+    assert peer.transition("cleanup")
+    assert peer.set("rate", 200).successful
+    assert peer.transition("configure")
+    assert peer.transition("activate")
+    until(lambda: peer.images.get_subscription_count() and peer.events.get_subscription_count())
+    time.sleep(0.7)
+    peer.send(closed(simulated()))
+    until(lambda: len(frames) == 9 + 33)
+    assert peer.transition("shutdown")
+    assert peer.state() == "finalized"
+
+
+def test_a_looping_bag_under_simulated_time_starts_again(peer):
+    frames = peer.collect_frames()
+    peer.run("evfi_node", use_sim_time=True, auto_align=False, **PATIENT)
+    peer.camera()
+    items = closed(simulated(8))
+    for loop in (1, 2):
+        peer.send(items)
+        until(lambda loop=loop: len(frames) == 29 * loop)
+    assert_same_frames(frames[29:], frames[:29])
+    assert peer.report()[1]["restarts"] == "1"
+
+
+def test_predictions_and_their_confidence_come_before_the_next_keyframe(peer):
+    frames, confidences = peer.collect_frames(), peer.collect(Image, "interpolated/confidence")
+    peer.run("evfi_node", mode="predict", **PATIENT)
+    peer.camera()
+    peer.send(simulated(3)[:-1])
+    until(lambda: len(frames) == len(confidences) == 5)
+    assert [frame.t // MS for frame in frames] == [0, 40, 50, 60, 70]
+    assert (confidences[-1].encoding, stamp_of(confidences[-1])) == ("32FC1", 70 * MS)
+    assert np.frombuffer(confidences[-1].data, np.float32).min() > 0
+
+
+def test_diagnostics_name_the_topics_that_would_fit(peer):
+    peer.run("evfi_node")
+    peer.node.create_publisher(Image, "/camera/color", 1)
+    peer.node.create_publisher(String, "/events", 1)
+    summary = until(lambda: "/camera/color" in (text := peer.report()[0]) and "String" in text and text)
+    assert "/image_raw has no publisher; remap image_raw to /camera/color" in summary
+    assert "/events has the type std_msgs/msg/String" in summary
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        ({"factor": 500}, "factor must be from 1 to 128"),
+        ({"weights": "absent.pth"}, "absent.pth: no such weights file"),
+    ],
+)
+def test_a_bad_parameter_ends_it_with_one_line(peer, parameters, cause):
+    node = peer.run("evfi_node", code=1, **parameters)
+    node.wait(60)
+    assert cause in node.log.read_text()

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from evfi_ros import Events, Frame, Interpolator, read
+from evfi_ros.recordings.base import merged, packets
+
+from support.clips import MS, assert_same_frames, events_of, frames_of, simulated
+
+
+def test_changing_the_future_changes_no_predicted_pixel(shared):
+    items = list(read(shared / "recordings/emlb_demo01.npz"))
+    frames, events = frames_of(items), events_of(items)
+
+    def run(frames, events, late):
+        order = merged((replace(frame, t=frame.t + late) for frame in frames), iter([events]))
+        return list(
+            Interpolator(mode="predict").run(replace(x, t=x.t - late) if isinstance(x, Frame) else x for x in order)
+        )
+
+    rng = np.random.default_rng(0)
+    for now in (frames[3].t + 11 * MS, frames[10].t + 31 * MS):
+        future = events.t >= now
+        other_events = replace(events, x=np.where(future, rng.permutation(events.x), events.x), p=events.p ^ future)
+        other_frames = [replace(frame, image=255 - frame.image) if frame.t > now else frame for frame in frames]
+        for keyframes_late in (0, 30 * MS):
+            original = run(frames, events, keyframes_late)
+            changed = run(other_frames, other_events, keyframes_late)
+            past, same_past = ([frame for frame in made if frame.t <= now] for made in (original, changed))
+            assert_same_frames(same_past, past)
+            assert not np.array_equal(changed[len(past)].image, original[len(past)].image)
+
+
+@pytest.mark.parametrize("settings", [{"factor": 4}, {"rate": 100}])
+def test_late_keyframes_correct_the_state_and_keep_the_rate_steady(settings):
+    items, stream, out = simulated(8), Interpolator(mode="predict", **settings), []
+    keyframes = frames_of(items)
+    for packet in packets(events_of(items), MS):
+        made = stream.push(packet)
+        while keyframes and keyframes[0].t + 25 * MS < packet.t[-1]:
+            made += stream.push(keyframes.pop(0))
+        out += [(frame, packet.t[-1] - frame.t) for frame in made]
+    steady = [(frame.t, delay) for frame, delay in out if frame.t >= 70 * MS]
+    assert [t for t, _ in steady] == list(range(70 * MS, 280 * MS, 10 * MS))
+    assert max(delay for _, delay in steady) < 2 * MS
+    newest, truth = out[-4][0], frames_of(items)[6]
+    assert newest.t == truth.t
+    assert (
+        np.abs(newest.image - truth.image.astype(float)).mean()
+        < 0.6 * np.abs(frames_of(items)[5].image - truth.image.astype(float)).mean()
+    )
+
+
+def test_predictions_stop_when_keyframes_do():
+    stream = Interpolator(mode="predict", rate=10)
+    stream.push(Frame(0, simulated()[0].image))
+    assert [frame.t // MS for frame in stream.push(Events([60_000 * MS], [0], [0], [1]))] == list(range(100, 1001, 100))
