@@ -34,7 +34,7 @@ class Clock:
     def kind(self) -> str:
         if self._triggers.in_use:
             return "trigger"
-        return "fitted" if self._stamps and not self._shared else "shared"
+        return "fitted" if self._shared is False or (self._stamps and not self._shared) else "shared"
 
     @property
     def speed(self) -> float | None:

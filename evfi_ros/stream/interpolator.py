@@ -203,7 +203,9 @@ class Interpolator:
         ):
             # Wrong event times drew predictions into the future, where they would hide the real keyframes.
             self.counts["restarts"] += 1
+            keyframes = self.schedule.keyframes[-2:]
             self._begin_run()
+            self.schedule.resume_from(keyframes, self.supply.reached(keyframes[-1].t))
 
     def _add_events(self, events: Events) -> None:
         self._maker.events_changed()
@@ -247,7 +249,8 @@ class Interpolator:
         _log.warning("time went back by %.3f s; starting again", (old_t - new_t) / SECOND)
         yield from self._end_run()
         self.counts["restarts"] += 1
-        if self.supply.complete((new_t + old_t) // 2):
+        # Events from the time that has been left must go, unless they have gone back already.
+        if self._old_events is not None or self.supply.complete(new_t + _CERTAIN_RESTART):
             self._restart_events()
 
 

@@ -95,6 +95,11 @@ class Schedule:
         """The time up to which the next frame may depend on the data."""
         return self.planned_until
 
+    def resume_from(self, keyframes: list[Keyframe], t: int | None) -> None:
+        """Go on after `t`, with keyframes that have been output already."""
+        self.keyframes, self._taken = keyframes, len(keyframes)
+        self.planned_until = max(keyframes[-1].t, t or keyframes[-1].t)
+
     def forget(self, count: int) -> None:
         del self.keyframes[:count]
         self._taken -= count

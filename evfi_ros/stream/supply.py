@@ -18,7 +18,7 @@ from evfi_ros.stream.schedule import Keyframe
 from evfi_ros.stream.settings import Settings, parse_size
 
 _log = logging.getLogger(__name__)
-_RESTART = 100 * MILLISECOND  # Packets are never this far out of order.
+_RESTART = 20 * MILLISECOND  # Packets are out of order by a few milliseconds at most.
 _STAMP_TO_MIDDLE = {"start": 0.5, "middle": 0.0, "end": -0.5}
 
 

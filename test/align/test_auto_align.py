@@ -9,6 +9,8 @@ import pytest
 from evfi_ros import Interpolator
 from evfi_ros.align.calibration_files import CalibrationFile
 from evfi_ros.align.geometry import transform
+from evfi_ros.evaluation.calibration import calibrate
+from evfi_ros.stream.settings import Settings
 from evfi_ros.simulation.event_camera import EventSensor
 from evfi_ros.simulation.frame_camera import FrameSensor
 from evfi_ros.simulation.rig import Rig
@@ -38,6 +40,12 @@ def aligned_score():
     return second_half(clip())
 
 
+@cache
+def own_offset():
+    """The simulated sensor is itself late: by its bandwidth, and by the change that it takes to fire."""
+    return calibrate(clip(), Settings()).calibration.time_offset
+
+
 def test_it_costs_nothing_on_an_aligned_clip():
     assert np.mean(rebuilt_psnr(clip())) > np.mean(rebuilt_psnr(clip(), auto_align=False)) - 0.1
 
@@ -62,7 +70,7 @@ def test_calibrate_and_auto_align_bring_the_score_back(evfi, tmp_path, size, pla
     found, events = CalibrationFile("rig.yaml").for_sizes(size, SIZE), events_of(items)[::50]
     points = np.c_[events.x, events.y].astype(float)
     assert np.linalg.norm(transform(found.homography, points) - transform(truth, points), axis=1).max() < 1
-    assert (found.inverted, found.time_offset) == (inverted, pytest.approx(-lag / 1000, abs=0.004))
+    assert (found.inverted, found.time_offset) == (inverted, pytest.approx(own_offset() - lag / 1000, abs=0.001))
     assert cv2.imread("rig.png").shape[1] > 2 * SIZE[0]
     assert second_half(items, calibration="rig.yaml") > aligned_score() - 0.5
     assert second_half(items) > aligned_score() - 1

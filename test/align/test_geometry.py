@@ -140,5 +140,5 @@ def test_what_the_event_sensor_does_not_see_is_less_sure_or_cropped(tmp_path):
     expected_error = list(Interpolator(confidence=True, **settings).run(items))[2].confidence
     assert expected_error[:, :16].min() > np.median(expected_error[8:56, 16:80])
     np.testing.assert_array_equal(
-        next(Interpolator(crop="events", **settings).run(items)).image, items[0].image[8:56, 16:80]
+        next(Interpolator(crop="events", **settings).run(items)).image, simulated()[0].image[8:56, 16:80]
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -76,4 +76,4 @@ class UnreliableCamera(RuleBasedStateMachine):
 
 
 TestUnreliableCamera = UnreliableCamera.TestCase
-TestUnreliableCamera.settings = settings(max_examples=60, stateful_step_count=20)
+TestUnreliableCamera.settings = settings(max_examples=60, stateful_step_count=20, phases=[Phase.generate])

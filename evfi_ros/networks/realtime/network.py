@@ -17,8 +17,8 @@ from evfi_ros.networks.realtime.motion import MotionStep, flows, halves, out_of_
 
 Plan: TypeAlias = Sequence[Sequence[int]]  # For each motion step: scale, stride, width, depth.
 
-_SHARED_STEPS = ((16, 1, 32, 2), (8, 2, 32, 3), (4, 2, 32, 3))
-_FRAME_STEPS = ((8, 2, 32, 3), (4, 2, 32, 3), (2, 2, 16, 2))
+_SHARED_STEPS = ((16, 1, 48, 2), (8, 2, 64, 3), (4, 2, 48, 3))
+_FRAME_STEPS = ((8, 2, 48, 3), (4, 2, 32, 3), (2, 2, 16, 3))
 _FUSION = (16, 1)
 _DARK = 0.25  # Added before the logarithm, as a share of the mean brightness.
 _SCALES = (2, 4, 8, 16)
