@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -16,7 +17,6 @@ from evfi_ros.recordings.base import Recording, Selection
 from evfi_ros.stream.settings import Settings
 
 # File and topic names are never read as markup.
-results = Console(markup=False, highlight=False, emoji=False)
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 SettingFlags = Annotated[Settings, Parameter(name="*", group="Settings")]
@@ -53,4 +53,5 @@ def print_table(header: list[str], rows: Iterable[list[str]], *, text_columns: i
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*row)
-    results.print(table, width=None if results.is_terminal else 200, crop=False)
+    # In a pipe, a row stays on one line.
+    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 300).print(table)

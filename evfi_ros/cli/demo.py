@@ -7,15 +7,14 @@ from statistics import mean
 
 from evfi_ros.cli.common import DEFAULTS, Output, SettingFlags, Switch, with_progress
 from evfi_ros.evaluation.metrics import psnr
-from evfi_ros.evaluation.panels import draw_events, side_by_side
-from evfi_ros.items import MILLISECOND, SECOND, Events, Frame
+from evfi_ros.evaluation.panels import EVENTS_SHOWN, preview
+from evfi_ros.items import SECOND, Events, Frame
 from evfi_ros.recordings.formats import output_format, writing
 from evfi_ros.simulation.showcase import showcase
 from evfi_ros.stream.interpolator import Interpolator
 
 _RATE, _KEYFRAMES, _FACTOR = 25, 31, 8
 _SLOW_MOTION = 8
-_EVENTS_SHOWN = 3 * MILLISECOND
 
 
 def _free_name() -> Path:
@@ -50,13 +49,12 @@ def demo(*, output: Output | None = None, force: Switch = False, settings: Setti
                 ours.append(psnr(frame.image, truth))
                 held.append(psnr(camera, truth))
             slow_score, fast_score = (f", {mean(scores):.1f} dB" if scores else "" for scores in (held, ours))
-            panels = {
-                f"camera: {_RATE} Hz{slow_score}": camera,
-                f"events ({_SLOW_MOTION}x slow motion)": view.apply(
-                    draw_events(events.between(frame.t - _EVENTS_SHOWN, frame.t), rig.scene.size)
-                ),
-                f"evfi_ros: {rate:.0f} Hz{fast_score}": frame.image,
-            }
-            write(Frame(frame.t * _SLOW_MOTION, side_by_side(panels)))
+            labels = (
+                f"camera: {_RATE} Hz{slow_score}",
+                f"events ({_SLOW_MOTION}x slow motion)",
+                f"evfi_ros: {rate:.0f} Hz{fast_score}",
+            )
+            latest = stream.supply.mapped(events.between(frame.t - EVENTS_SHOWN, frame.t))
+            write(Frame(frame.t * _SLOW_MOTION, preview(camera, latest, frame.image, labels)))
     print(f"{output}: the camera ({_RATE} Hz{slow_score}) beside evfi_ros ({rate:.0f} Hz{fast_score})")
     print(f"made {speed:.0f} frames a second on {stream.painter.backend}")

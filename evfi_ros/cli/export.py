@@ -66,7 +66,7 @@ def export(
 
 def _check(engine: Engine, order: backends.Order) -> None:
     """The reference is FP32 on the CPU: torch, or ONNX Runtime where the engine is not that itself."""
-    by_torch = isinstance(engine, OnnxRuntimeEngine)
+    by_torch = engine.description.startswith("onnxruntime")
     reference = backends.torch_eager(order) if by_torch else backends.onnxruntime_cpu(order)
     difference = compare(engine, reference, order.probe)
     print(f"check passed: {255 * difference:.4f} grey levels from {reference.description}, on average")

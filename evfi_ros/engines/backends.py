@@ -15,12 +15,17 @@ import onnx
 from evfi_ros.engines import tensorrt_engine
 from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu
+from evfi_ros.engines.fused import engine as fused
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
+
+
+def default_threads(spare: int = 0) -> int:
+    return max(min(len(os.sched_getaffinity(0)) - spare, _MOST_THREADS), 1)
 
 
 @dataclass
@@ -34,14 +39,25 @@ class Order:
     threads: int | None = None
     engine_file: Path | None = None
 
+    @property
+    def cpu_threads(self) -> int:
+        return self.threads or default_threads()
+
     @cached_property
     def graph(self) -> onnx.ModelProto:
         return self.weights.graph(self.mode, self.probe, any_size=self.any_size)
 
 
 def onnxruntime_cpu(order: Order) -> Engine:
-    threads = order.threads or min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-    return OnnxRuntimeEngine(order.graph, order.probe, threads)
+    """The whole graph in FP32, which is also the reference for TensorRT."""
+    return OnnxRuntimeEngine(order.graph, order.probe, order.cpu_threads)
+
+
+def _fastest_on_cpu(order: Order) -> Engine:
+    label = order.weights.label
+    if label.model == "realtime" and fused.fits(label.options["frame_steps"]):
+        return fused.FusedEngine(order.graph, order.probe, order.cpu_threads)
+    return onnxruntime_cpu(order)
 
 
 def torch_eager(order: Order, device: str = "cpu") -> Engine:
@@ -97,7 +113,7 @@ def routes(backend: str) -> list[Route]:
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
         Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
-        Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
+        Route("onnxruntime", "ONNX Runtime", _fastest_on_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]
     wanted = [route for route in table if backend in ("auto", route.backend)]

@@ -19,17 +19,18 @@ def split(model: ModelProto) -> tuple[ModelProto | None, ModelProto]:
     outputs = [output.name for output in model.graph.output]
     shared = [name for name in outputs if name.startswith(SHARED_PREFIX)]
     results = [name for name in outputs if name not in shared]
-    return _part(model, shared, []) if shared else None, _part(model, results, shared)
+    return between(model, [], shared) if shared else None, between(model, shared, results)
 
 
-def _part(model: ModelProto, outputs: list[str], given: list[str]) -> ModelProto:
+def between(model: ModelProto, given: list[str], outputs: list[str]) -> ModelProto:
     """Return what computes `outputs` from the graph's inputs and the tensors `given`."""
     graph, needed, nodes = model.graph, set(outputs), []
     for node in reversed(graph.node):
         if needed.intersection(node.output).difference(given):
             needed.update(node.input)
             nodes.append(node)
-    sources = [*graph.input, *(output for output in graph.output if output.name in given)]
+    sources = [value for value in graph.input if value.name not in given]
+    sources += [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4) for name in given]
     part = helper.make_graph(
         nodes[::-1],
         graph.name,

@@ -9,7 +9,11 @@ from evfi_ros.engines.base import Feed, Probe, Shapes
 from evfi_ros.engines.graphs import fix_shapes, split
 
 
-class _Session:
+def describe(threads: int, *more: str) -> str:
+    return " ".join([f"onnxruntime {onnxruntime.__version__}", *more, f"(CPU, {threads} thread{'s' * (threads > 1)})"])
+
+
+class Session:
     def __init__(self, part: onnx.ModelProto, shapes: Shapes, threads: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
@@ -28,11 +32,11 @@ class _Session:
 
 class OnnxRuntimeEngine:
     def __init__(self, graph: onnx.ModelProto, probe: Probe, threads: int) -> None:
-        self.description = f"onnxruntime {onnxruntime.__version__} (CPU, {threads} thread{'s' * (threads > 1)})"
+        self.description = describe(threads)
         shared_part, frame_part = split(graph)
-        self._share = _Session(shared_part, probe.shapes, threads) if shared_part else None
+        self._share = Session(shared_part, probe.shapes, threads) if shared_part else None
         self.share(probe.shared)
-        self._draw = _Session(frame_part, probe.shapes | {name: x.shape for name, x in self._shared.items()}, threads)
+        self._draw = Session(frame_part, probe.shapes | {name: x.shape for name, x in self._shared.items()}, threads)
 
     def share(self, feed: Feed) -> None:
         self._shared = feed | (self._share(feed) if self._share else {})

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
-from evfi_ros.items import Array, Events, Size
+from evfi_ros.items import MILLISECOND, Array, Events, Size
 from evfi_ros.recordings.pictures import as_rgb8
 
+EVENTS_SHOWN = 3 * MILLISECOND
 _BAR = 26
 _GAP = 4
 _BACKGROUND = 24
@@ -31,6 +34,13 @@ def draw_events(events: Events, size: Size, under: Array | None = None) -> Array
     inside = events[(events.x < size[0]) & (events.y < size[1])]
     picture[inside.y, inside.x] = _EVENT_COLOURS[inside.p]
     return picture
+
+
+def preview(
+    camera: Array, events: Events, made: Array, labels: Sequence[str] = ("camera", "events", "evfi_ros")
+) -> Array:
+    """Return the slow camera, the latest events and our output, side by side."""
+    return side_by_side(dict(zip(labels, (camera, draw_events(events, made.shape[1::-1]), made), strict=True)))
 
 
 def draw_error(image: Array, truth: Array) -> Array:

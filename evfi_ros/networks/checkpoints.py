@@ -18,7 +18,7 @@ from evfi_ros.networks.base import Network
 from evfi_ros.networks.cbmnet import Cbmnet
 from evfi_ros.networks.evfia import Evfia
 from evfi_ros.networks.label import Label, is_safetensors, read_safetensors_label
-from evfi_ros.networks.realtime import Realtime
+from evfi_ros.networks.realtime.network import Realtime
 
 NETWORKS: dict[str, Callable[..., Network]] = {
     "realtime": Realtime,

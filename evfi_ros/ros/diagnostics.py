@@ -46,7 +46,7 @@ class Report:
         rates = Counter({name: (count - self._before[name]) / (now - self._time) for name, count in totals.items()})
         self._before, self._time = totals, now
         latencies = [worker.latencies.popleft() for _ in range(len(worker.latencies))]
-        median, slowest = np.percentile(latencies or [np.nan], (50, 95)) * 1000
+        median, slow, slowest = np.percentile(latencies or [np.nan], (50, 95, 99)) * 1000
         values = {
             "model": stream.painter.weights.label.model,
             "backend": stream.painter.backend,
@@ -55,7 +55,8 @@ class Report:
             "output_rate": f"{rates['published']:.1f}",
             "event_rate": f"{rates['events']:.0f}",
             "latency_ms": f"{median:.1f}",
-            "latency_p95_ms": f"{slowest:.1f}",
+            "latency_p95_ms": f"{slow:.1f}",
+            "latency_p99_ms": f"{slowest:.1f}",
             "frame_cost_ms": f"{1000 * worker.governor.cost:.1f}",
             "clock": stream.supply.clock.kind,
             "clock_offset_s": f"{stream.supply.clock.offset / SECOND:.6f}",

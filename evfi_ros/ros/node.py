@@ -12,6 +12,7 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
+from evfi_ros.engines.backends import default_threads
 from evfi_ros.errors import EvfiError, explained
 from evfi_ros.events.messages import EVENT_TYPES, compile_decoders
 from evfi_ros.recordings.camera_info import CAMERA_INFO
@@ -42,7 +43,7 @@ class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
         parameters.warn_of_typos(self)
         with explained():
             self._options = NodeOptions(**parameters.values(self, NodeOptions))
-        self._output = CameraPublisher(self, "interpolated/", confidence=True)
+        self._output = CameraPublisher(self, "interpolated/", extras=True)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._stream: Interpolator | None = None
         self._worker: Worker | None = None
@@ -71,14 +72,16 @@ class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
 
     def on_configure(self, state: LifecycleState) -> Any:
         try:
-            self._stream = Interpolator(**parameters.values(self, Settings))
+            settings = parameters.values(self, Settings)
+            # One core is left to DDS and the drivers: the network's threads would spin while they wait for it.
+            self._stream = Interpolator(**settings | {"threads": settings["threads"] or default_threads(spare=1)})
         except EvfiError as error:
             self._failure = str(error)
             if not self._options.autostart:
                 _log.error("%s", error)
             return _FAILURE
         compile_decoders()
-        warm_up(self._stream.painter.model)
+        warm_up(self._stream.painter)
         self.set_parameters([Parameter("factor", value=self._stream.pace.factor)])
         return _SUCCESS
 
@@ -145,6 +148,8 @@ class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
         assert self._stream is not None
         for topic in self._inputs.values():
             topic.follow()
+        if self._worker:
+            self._worker.draws_preview = self._output.preview_is_wanted
         wanted = self._stream.painter.model.has_confidence and self._output.confidence_is_wanted
         if wanted != self._stream.settings.confidence:
             self._update({"confidence": wanted})

@@ -10,7 +10,7 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, Image
 
 from evfi_ros.errors import BrokenMessageError, blame
-from evfi_ros.items import SECOND, Frame
+from evfi_ros.items import SECOND, Array, Frame
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.image_messages import encode_image, encode_pixels
 
@@ -25,10 +25,11 @@ def create_publisher(node: Node, kind: Any, topic: str, qos: Any = _DEPTH) -> An
 class CameraPublisher:
     """`image_raw` and `camera_info` under one prefix. One thread publishes; another may call `take_info`."""
 
-    def __init__(self, node: Node, prefix: str, *, confidence: bool = False) -> None:
+    def __init__(self, node: Node, prefix: str, *, extras: bool = False) -> None:
         self.images = create_publisher(node, Image, f"{prefix}image_raw")
         self._infos = create_publisher(node, CameraInfo, f"{prefix}camera_info")
-        self._confidences = create_publisher(node, Image, f"{prefix}confidence") if confidence else None
+        self._confidences = create_publisher(node, Image, f"{prefix}confidence") if extras else None
+        self._previews = create_publisher(node, Image, f"{prefix}preview") if extras else None
         self._raw_info = b""
         self._given = CameraInfo()  # All zeros, which means uncalibrated.
         self._adapted: tuple[Any, Source, Any] | None = None
@@ -37,12 +38,16 @@ class CameraPublisher:
     def confidence_is_wanted(self) -> bool:
         return bool(self._confidences and self._confidences.get_subscription_count())
 
+    @property
+    def preview_is_wanted(self) -> bool:
+        return bool(self._previews and self._previews.get_subscription_count())
+
     def take_info(self, data: bytes) -> None:
         if data[_AFTER_STAMP:] != self._raw_info:
             with blame("camera_info", BrokenMessageError):
                 self._given, self._raw_info = deserialize_message(data, CameraInfo), data[_AFTER_STAMP:]
 
-    def publish(self, frame: Frame, source: Source) -> None:
+    def publish(self, frame: Frame, source: Source, preview: Array | None = None) -> None:
         given = self._given
         if self._adapted is None or self._adapted[0] is not given or self._adapted[1] != source:
             self._adapted = given, source, for_view(given, source)
@@ -51,5 +56,7 @@ class CameraPublisher:
         info.header.stamp.sec, info.header.stamp.nanosec = divmod(frame.t, SECOND)
         self.images.publish(encode_image(frame, source.style))
         self._infos.publish(info)
+        if self._previews and preview is not None:
+            self._previews.publish(encode_pixels(frame.t, source.style.frame_id, "rgb8", preview))
         if self._confidences and frame.confidence is not None:
             self._confidences.publish(encode_pixels(frame.t, source.style.frame_id, "32FC1", frame.confidence))

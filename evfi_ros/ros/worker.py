@@ -13,8 +13,9 @@ from functools import partial
 from typing import Any
 
 from evfi_ros.errors import BrokenMessageError, one_line
+from evfi_ros.evaluation.panels import EVENTS_SHOWN, preview
 from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
-from evfi_ros.items import SECOND, Frame
+from evfi_ros.items import SECOND, Array, Frame
 from evfi_ros.recordings.camera_info import Source
 from evfi_ros.recordings.image_messages import ImageStyle, decode_image
 from evfi_ros.ros.options import NodeOptions
@@ -54,7 +55,9 @@ class Worker:
         latencies: Seconds from the arrival of the message that completed a frame, to its publication.
     """
 
-    def __init__(self, stream: Interpolator, options: NodeOptions, publish: Callable[[Frame, Source], None]) -> None:
+    def __init__(
+        self, stream: Interpolator, options: NodeOptions, publish: Callable[[Frame, Source, Array | None], None]
+    ) -> None:
         self.stream, self._options, self._publish = stream, options, publish
         self._predicts = stream.settings.mode == "predict"
         self._timeout = min(options.event_timeout, _PREDICT_TIMEOUT) if self._predicts else options.event_timeout
@@ -65,6 +68,7 @@ class Worker:
         self.latencies: deque[float] = deque(maxlen=500)
         self.last_error: tuple[float, str] | None = None
         self.last_events = 0.0
+        self.draws_preview = False
         self.building: Future[Any] | None = None
         self._inbox: queue.SimpleQueue[tuple[float, Callable[[], None]]] = queue.SimpleQueue()
         self._bytes_in = self._bytes_out = 0  # Each is written by one thread.
@@ -206,7 +210,8 @@ class Worker:
             raise
 
     def _hand_over(self, frame: Frame) -> None:
-        publish = partial(self._deliver, frame, Source(self._style, *self.stream.supply.framing), self._arrival)
+        source, picture = Source(self._style, *self.stream.supply.framing), self._preview(frame)
+        publish = partial(self._deliver, frame, source, picture, self._arrival)
         if self._pacer is None:
             publish()
             return
@@ -214,7 +219,17 @@ class Worker:
             time.sleep(0.001)  # The subscribers are slow; waiting turns that into backlog, which is shed.
         self._pacer.submit(frame.t, publish)
 
-    def _deliver(self, frame: Frame, source: Source, arrival: float) -> None:
-        self._publish(frame, source)
+    def _preview(self, frame: Frame) -> Array | None:
+        if not self.draws_preview:
+            return None
+        earlier = [keyframe.shown for keyframe in self.stream.schedule.keyframes if keyframe.t <= frame.t]
+        supply = self.stream.supply
+        now = frame.t - supply.clock.offset - supply.total_offset
+        return preview(
+            earlier[-1].image if earlier else frame.image, supply.window(now - EVENTS_SHOWN, now), frame.image
+        )
+
+    def _deliver(self, frame: Frame, source: Source, picture: Array | None, arrival: float) -> None:
+        self._publish(frame, source, picture)
         self.counts["published"] += 1
         self.latencies.append(time.monotonic() - arrival)

@@ -184,7 +184,8 @@ class Interpolator:
     def _take_events(self, events: Events) -> Iterator[Frame]:
         if restarts := self.supply.restarts_with(events):
             # As with frames, one old batch is only late, and a second means that time went back.
-            if self._old_events is None and events.size in (None, self.supply.event_size):
+            follows = self._old_events is not None and self._old_events.t[-1] < events.t[-1]
+            if not follows and events.size in (None, self.supply.event_size):
                 self._old_events = events
                 return
             if self.settings.mode == "interpolate" and not self.painter.model.context:

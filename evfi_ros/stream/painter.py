@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evfi_ros.engines.backends import Order, give_up, open_engine, routes
+from evfi_ros.engines.backends import Order, Route, give_up, open_engine, routes
 from evfi_ros.engines.base import Engine, Feed
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame
@@ -50,8 +50,12 @@ class Painter:
         self._shared: tuple[object, ...] = ()
 
     @property
+    def route(self) -> Route:
+        return self._routes[0]
+
+    @property
     def backend(self) -> str:
-        return self._engine[1].description if self._engine else f"{self._routes[0].name}, not yet started"
+        return self._engine[1].description if self._engine else f"{self.route.name}, not yet started"
 
     def order(self, size: Size, *, colour: bool) -> Order:
         probe = make_probe(self.model, size, colour=colour)

@@ -49,7 +49,9 @@ class Settings(BaseModel):
     engine: Path | None = Field(
         None, description="A TensorRT engine from `evfi export`, checked at each start. Default: compile and cache one."
     )
-    threads: int | None = Field(None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores.")
+    threads: int | None = Field(
+        None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores; the node leaves one free."
+    )
     mode: Literal["interpolate", "predict"] = Field(
         "interpolate", description="`interpolate` waits for the next keyframe; `predict` uses only the past."
     )

@@ -9,13 +9,15 @@ from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.timing import correlations
 from evfi_ros.items import Events, Frame
-from evfi_ros.stream.models.base import Model, picture
-from evfi_ros.stream.probe import make_probe
+from evfi_ros.stream.models.base import picture
+from evfi_ros.stream.painter import Painter
 
 
-def warm_up(model: Model) -> None:
-    size = (32, 32)
-    make_probe(model, size, colour=False)
+def warm_up(painter: Painter) -> None:
+    model, size = painter.model, (32, 32)
+    order = painter.order(size, colour=False)
+    if model.any_size and painter.route.backend == "onnxruntime":
+        painter.route.open(order)
     PixelMap(Calibration(np.eye(3)), size, View.of(size))(Events.none())
     blank = np.zeros(size, np.uint8)
     evidence = Evidence(blank, blank, 0, 1, Events.none())

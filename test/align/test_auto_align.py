@@ -10,11 +10,11 @@ from evfi_ros import Interpolator
 from evfi_ros.align.calibration_files import CalibrationFile
 from evfi_ros.align.geometry import transform
 from evfi_ros.evaluation.calibration import calibrate
-from evfi_ros.stream.settings import Settings
 from evfi_ros.simulation.event_camera import EventSensor
 from evfi_ros.simulation.frame_camera import FrameSensor
 from evfi_ros.simulation.rig import Rig
 from evfi_ros.simulation.showcase import showcase_scene
+from evfi_ros.stream.settings import Settings
 
 from support.clips import MS, events_of, moved, rebuilt_psnr, save, similarity
 

@@ -158,6 +158,18 @@ def test_predictions_and_their_confidence_come_before_the_next_keyframe(peer):
     assert np.frombuffer(confidences[-1].data, np.float32).min() > 0
 
 
+def test_the_preview_shows_camera_events_and_output(peer):
+    frames, previews = peer.collect_frames(), peer.collect_frames("interpolated/preview")
+    peer.run("evfi_node", **PATIENT)
+    peer.camera()
+    peer.send(closed(simulated(2)))
+    until(lambda: len(frames) == len(previews) == 5)
+    picture = previews[2].image[-64:, :, 0]
+    np.testing.assert_array_equal(picture[:, :96], frames[0].image)
+    np.testing.assert_array_equal(picture[:, -96:], frames[2].image)
+    assert picture[:, 100:196].std() > 0
+
+
 def test_diagnostics_name_the_topics_that_would_fit(peer):
     peer.run("evfi_node")
     peer.node.create_publisher(Image, "/camera/color", 1)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from evfi_ros.networks.layers import conv, shrink
+from evfi_ros.networks.realtime.constants import BINS
 
-BINS = 8
 SUMMARY = 32  # Channels that describe a whole interval.
 _USUAL_CONTRAST = 0.2
 _PRIOR_WEIGHT = 0.25  # A few events' worth: it only decides when there are next to none.

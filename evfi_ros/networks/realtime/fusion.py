@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evfi_ros.networks.layers import conv
-from evfi_ros.networks.realtime.contrast import BINS
+from evfi_ros.networks.realtime.constants import BINS
 from evfi_ros.networks.realtime.motion import halves, neighbours
 
 

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evfi_ros.networks.layers import conv, enlarge, sampling_grid, shrink
-from evfi_ros.networks.realtime.contrast import BINS, SUMMARY
-
-_DAMPING = 4e-4  # Keeps flat, noisy areas from moving; pictures have a mean near 1.
+from evfi_ros.networks.realtime.constants import BINS, DAMPING
+from evfi_ros.networks.realtime.contrast import SUMMARY
 
 
 def flows(motion: Tensor, phase: Tensor) -> Tensor:
@@ -64,13 +63,13 @@ def lucas_kanade(picture: Tensor, errors: Tensor, stride: int) -> tuple[Tensor, 
     products = torch.cat([dx * dx, dx * dy, dy * dy, dx * errors, dy * errors], dim=1)
     texture, along_x, along_y = _local_mean(shrink(products, stride)).split([3, 2, 2], dim=1)
     xx, xy, yy = texture.split(1, dim=1)
-    damping = _DAMPING + 0.02 * (xx + yy)
+    damping = DAMPING + 0.02 * (xx + yy)
     xx, yy = xx + damping, yy + damping
     determinant = xx * yy - xy * xy
     shift_x = ((xy * along_y - yy * along_x) / determinant).split(1, dim=1)
     shift_y = ((xy * along_x - xx * along_y) / determinant).split(1, dim=1)
     shifts = torch.cat([shift_x[0], shift_y[0], shift_x[1], shift_y[1]], dim=1)
-    return 2 * torch.tanh(shifts / 2), texture / (xx + yy + 10 * _DAMPING)
+    return 2 * torch.tanh(shifts / 2), texture / (xx + yy + 10 * DAMPING)
 
 
 class MotionStep(nn.Module):

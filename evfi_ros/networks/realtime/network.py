@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.layers import conv, enlarge, shrink
-from evfi_ros.networks.realtime.contrast import BINS, SUMMARY, ContrastFit, perceptron
+from evfi_ros.networks.realtime.constants import BINS, DARK
+from evfi_ros.networks.realtime.contrast import SUMMARY, ContrastFit, perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
 from evfi_ros.networks.realtime.motion import MotionStep, flows, halves, out_of_view, warp
 
@@ -20,7 +21,6 @@ Plan: TypeAlias = Sequence[Sequence[int]]  # For each motion step: scale, stride
 _SHARED_STEPS = ((16, 1, 48, 2), (8, 2, 64, 3), (4, 2, 48, 3))
 _FRAME_STEPS = ((8, 2, 48, 3), (4, 2, 32, 3), (2, 2, 16, 3))
 _FUSION = (16, 1)
-_DARK = 0.25  # Added before the logarithm, as a share of the mean brightness.
 _SCALES = (2, 4, 8, 16)
 
 
@@ -97,7 +97,7 @@ class RealtimeMode(Network):
             # Errors come with events, so what they miss of the second keyframe is shared out by their count.
             progress = (darker + brighter + 0.5 * phase) / inputs["activity"]
             change = change + progress * inputs["gap"]
-        return torch.minimum(inputs["origin"] * torch.exp(change.clamp(-4, 4)) - _DARK, inputs["unit"].reciprocal())
+        return torch.minimum(inputs["origin"] * torch.exp(change.clamp(-4, 4)) - DARK, inputs["unit"].reciprocal())
 
     def share(self, inputs: Tensors) -> Tensors:
         colour = torch.cat([inputs["first"], inputs["second"]])
@@ -105,7 +105,7 @@ class RealtimeMode(Network):
         unit = (inputs["first"] + inputs["second"]).mean(dim=(1, 2, 3), keepdim=True) / 2 + 0.002
         colour = colour / torch.cat([unit, unit])
         grey = colour.mean(dim=1, keepdim=True)
-        first, second = halves(grey + _DARK)
+        first, second = halves(grey + DARK)
         log_change = torch.log(second / first)
 
         facts = torch.cat([torch.log(duration / 0.08) / 3, torch.log(unit / 0.2).clamp(min=-3) / 2], dim=1)

@@ -1,0 +1,1 @@
+"""What `evfi bench` measures, each path beside its best peer."""

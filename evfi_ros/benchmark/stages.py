@@ -1,0 +1,103 @@
+"""Single stages: decoding, voxel grids and the published networks."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from evfi_ros.benchmark.workload import Case, Row, seconds_each
+from evfi_ros.engines import backends
+from evfi_ros.engines.cuda import has_gpu
+from evfi_ros.errors import EvfiError, require
+from evfi_ros.events.evt3 import Evt3Decoder
+from evfi_ros.events.messages import PACKET_TYPES
+from evfi_ros.events.voxels import fill_voxels
+from evfi_ros.events.wire import WireReader
+from evfi_ros.items import Array, Events, Size
+from evfi_ros.recordings.bag_storage import BagStorage
+from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.settings import Settings
+
+_BINS = 16
+_MOST_PACKETS = 2000
+
+
+def _evt3_payloads(bag: Path) -> tuple[list[Array], Size]:
+    storage, payloads = BagStorage(bag, print), []
+    for _, _, data in storage.messages([x for x in storage.topics if x.type in PACKET_TYPES][:1], 0, storage.end):
+        wire = WireReader(data, ros1=storage.ros1)
+        wire.header()
+        height, width, _, _ = (wire.number(code) for code in "IIQQ")
+        if wire.text() != "evt3" or len(payloads) == _MOST_PACKETS:
+            break
+        wire.number("B")
+        payloads.append(np.frombuffer(wire.block().tobytes(), "<u2"))
+    if not payloads:
+        raise EvfiError(f"{bag}: has no EVT3 packets")
+    return payloads, (width, height)
+
+
+def decoding(bag: Path) -> list[Row]:
+    payloads, size = _evt3_payloads(bag)
+    raw = [words.tobytes() for words in payloads]
+
+    def ours() -> int:
+        decoder = Evt3Decoder()
+        return sum(len(decoder.decode(words, size)[0][0]) for words in payloads)
+
+    def peer() -> None:
+        decoder = importlib.import_module("evt3").Decoder(*size)
+        for data in raw:
+            decoder.feed(data)
+
+    has_peer = importlib.util.find_spec("evt3") is not None
+    rates = [ours() / 1e6 / seconds for seconds in seconds_each(ours, *[peer] * has_peer)]
+    return [Row("EVT3 decoding", bag.name, "Mev", rates[0], *(("evt3", rates[1]) if has_peer else ()))]
+
+
+def voxels(case: Case) -> list[Row]:
+    events = Events.join([item for item in case.items(1) if isinstance(item, Events)])
+    (width, height), grid = case.size, np.zeros(_BINS * case.size[0] * case.size[1], np.float32)
+
+    def shares() -> tuple[Array, Array]:
+        position = (_BINS - 1) * (events.t - events.t[0]) / (events.t[-1] - events.t[0])
+        lower = np.minimum(position.astype(np.int64), _BINS - 2)
+        sign, index = events.p * np.float32(2) - 1, (lower * height + events.y) * width + events.x
+        upper = sign * (position - lower).astype(np.float32)
+        return np.concatenate([index, index + height * width]), np.concatenate([sign - upper, upper])
+
+    peers: dict[str, Callable[[], object]] = {"np.add.at": lambda: np.add.at(grid, *shares())}
+    if importlib.util.find_spec("torch"):
+        torch = importlib.import_module("torch")
+        peers["index_add_"] = lambda: torch.from_numpy(grid).index_add_(0, *map(torch.from_numpy, shares()))
+    ours, *theirs = seconds_each(
+        lambda: fill_voxels(grid.reshape(_BINS, height, width), events, case.size), *peers.values()
+    )
+    best, name = min(zip(theirs, peers, strict=True))
+    return [Row("voxel grid", str(case), "Mev", len(events) / 1e6 / ours, name, len(events) / 1e6 / best)]
+
+
+def network(name: str, case: Case, settings: Settings) -> list[Row]:
+    """Time a published network beside itself in eager FP32. Its weights are random: the time is the same."""
+    torch = require("torch", "torch", "timing the published networks")
+    from evfi_ros.networks import checkpoints
+
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints.store(weights := Path(folder, "random.safetensors"), name, checkpoints.build(name, {}))
+        order = Painter(settings.model_copy(update={"weights": weights})).order(case.size, colour=True)
+        engines = (
+            backends.open_engine(backends.routes(settings.backend), order),
+            backends.torch_eager(order, "cuda" if has_gpu() else "cpu"),
+        )
+    ours, eager = seconds_each(*(lambda engine=engine: order.probe.run(engine) for engine in engines))  # type: ignore[misc]
+    details: dict[str, float | str] = {"backend": engines[0].description}
+    return [
+        Row(name, "{}x{}".format(*case.size), "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)
+    ]

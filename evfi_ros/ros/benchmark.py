@@ -1,0 +1,99 @@
+"""The node over DDS: a player publishes a case in real time, and this process listens."""
+
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from sensor_msgs.msg import Image
+
+from evfi_ros.benchmark.streams import changed_settings, save
+from evfi_ros.benchmark.workload import KEYFRAME_RATE, Case, Row
+from evfi_ros.errors import EvfiError
+from evfi_ros.stream.settings import Settings
+
+_SECONDS = 8
+_PATIENCE = 120
+
+
+def _start(program: str, **parameters: object) -> subprocess.Popen[bytes]:
+    flags = [flag for name, value in parameters.items() for flag in ("-p", f"{name}:='{value}'")]
+    code = f"from evfi_ros.ros.main import {program}; {program}()"
+    return subprocess.Popen([sys.executable, "-c", code, "--ros-args", "--log-level", "error", *flags])
+
+
+def _cpu_seconds(pid: int) -> float:
+    return time.clock_gettime(~pid << 3 | 2)  # Linux's clock of a process's CPU time.
+
+
+def over_dds(case: Case, settings: Settings) -> list[Row]:
+    os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_DOMAIN_ID=str(100 + os.getpid() % 2))
+    rclpy.init()
+    listener, arrivals, reports, cpu = (
+        rclpy.create_node("evfi_bench"),
+        list[float](),
+        list[dict[str, str]](),
+        list[float](),
+    )
+
+    def take_frame(_: bytes) -> None:
+        arrivals.append(time.monotonic())
+        cpu.append(_cpu_seconds(node.pid))
+
+    listener.create_subscription(Image, "interpolated/image_raw", take_frame, 1000, raw=True)
+    listener.create_subscription(
+        DiagnosticArray, "/diagnostics", lambda m: reports.append({x.key: x.value for x in m.status[0].values}), 10
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        recording = save(case, _SECONDS * KEYFRAME_RATE, folder)
+        node, player = (
+            _start("node", **changed_settings(settings) | {"factor": case.factor}),
+            _start("player", recording=recording),
+        )
+        deadline = time.monotonic() + _PATIENCE
+        try:
+            while player.poll() is None and node.poll() is None and time.monotonic() < deadline:
+                rclpy.spin_once(listener, timeout_sec=0.1)
+        finally:
+            for process in (node, player):
+                process.send_signal(signal.SIGINT)
+            node.wait()
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+            player.wait()
+    busy = [report for report in reports if report["latency_ms"] != "nan"][1:]
+    if not busy:
+        raise EvfiError("the node published nothing; its own messages are above")
+    steady = slice(len(arrivals) // 4, -2 * case.factor)
+    gaps = np.diff(arrivals[steady])
+    details: dict[str, float | str] = {
+        "frames out": len(arrivals),
+        "shed": int(reports[-1]["shed_frames"]),
+        "CPU ms a frame": round(1000 * float(np.diff(cpu[steady]).mean()), 2),
+        "longest gap, ms": round(1000 * float(gaps.max()), 1),
+        "latency p95, ms": float(np.median([float(report["latency_p95_ms"]) for report in busy])),
+    }
+    middle, slowest = (
+        float(np.median([float(report[key]) for report in busy])) for key in ("latency_ms", "latency_p99_ms")
+    )
+    return [
+        Row(
+            "node",
+            str(case),
+            "frames",
+            1 / gaps.mean(),
+            "real time",
+            KEYFRAME_RATE * case.factor,
+            middle,
+            slowest,
+            peak,
+            details,
+        )
+    ]
