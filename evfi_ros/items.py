@@ -38,7 +38,7 @@ def _integers(name: str, values: Array, dtype: type[np.integer[Any]]) -> Array:
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iub"):
         raise BrokenMessageError(f"events' {name} must be a flat array of integers, not {array.dtype} {array.shape}")
-    return np.require(array, dtype, "CW")
+    return np.require(array, dtype, ["C", "W"])
 
 
 @dataclass(frozen=True, eq=False)

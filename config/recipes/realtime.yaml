@@ -1,4 +1,4 @@
-# Rebuilds models/realtime.safetensors from generated scenes alone.
+# The first stage of models/realtime.safetensors, from generated scenes alone.
 model: realtime
 modes: [interpolate, predict]
 loss: realtime

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
@@ -38,7 +40,7 @@ class PixelMap:
         self._voices = np.zeros(len(in_frame), np.int32)
 
     def __call__(self, events: Events) -> Events:
-        table = self._starts, self._targets, self._voices, *self._event_size
+        table: tuple[Any, ...] = self._starts, self._targets, self._voices, *self._event_size
         t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired, *table))
         count = _average(*events.columns, t, x, y, p, self._width, self._inverted, *table)
         return Events.trusted(t[:count], x[:count], y[:count], p[:count])

@@ -32,7 +32,7 @@ def _slide(
     x: Array, y: Array, p: Array, starts: Array, ends: Array, change: Array, usable: Array, cell: int
 ) -> tuple[Array, Array]:
     """Move the window of events along, so that all lags together cost little more than one."""
-    sums, most = np.zeros(change.shape, np.int32), 6 * cell * cell
+    sums, most = np.zeros((len(change), len(change[0])), np.int32), 6 * cell * cell
     products, energies = np.zeros(len(starts)), np.zeros(len(starts))
     product = energy = 0.0
     start = end = starts[0]

@@ -28,7 +28,7 @@ _MOST_PACKETS = 2000
 
 
 def _evt3_payloads(bag: Path) -> tuple[list[Array], Size]:
-    storage, payloads = BagStorage(bag, print), []
+    storage, payloads = BagStorage(bag, print), list[Array]()
     for _, _, data in storage.messages([x for x in storage.topics if x.type in PACKET_TYPES][:1], 0, storage.end):
         wire = WireReader(data, ros1=storage.ros1)
         wire.header()
@@ -88,7 +88,6 @@ def network(name: str, case: Case, settings: Settings) -> list[Row]:
     from evfi_ros.networks import checkpoints
 
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False
     with tempfile.TemporaryDirectory() as folder:
         checkpoints.store(weights := Path(folder, "random.safetensors"), name, checkpoints.build(name, {}))
         order = Painter(settings.model_copy(update={"weights": weights})).order(case.size, colour=True)
@@ -96,7 +95,7 @@ def network(name: str, case: Case, settings: Settings) -> list[Row]:
             backends.open_engine(backends.routes(settings.backend), order),
             backends.torch_eager(order, "cuda" if has_gpu() else "cpu"),
         )
-    ours, eager = seconds_each(*(lambda engine=engine: order.probe.run(engine) for engine in engines))  # type: ignore[misc]
+    ours, eager = seconds_each(*(lambda engine=engine: order.probe.run(engine) for engine in engines))
     details: dict[str, float | str] = {"backend": engines[0].description}
     return [
         Row(name, "{}x{}".format(*case.size), "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)

@@ -38,7 +38,7 @@ def python(case: Case, settings: Settings) -> list[Row]:
 
     def ours() -> None:
         nonlocal made
-        stream = Interpolator(painter=painter, **arguments)
+        stream = Interpolator(painter, **arguments)
         latencies.clear()
         for item in items:
             pushed = time.perf_counter()

@@ -57,7 +57,7 @@ def bench(
         force: Replace that file if it exists.
     """
     usual: list[Stage] = ["voxels", "python", "cli"]
-    chosen = stages or ["decoding"] * bool(bag) + usual + ["node"] * bool(importlib.util.find_spec("rclpy"))  # type: ignore[operator]
+    chosen = stages or ["decoding"] * bool(bag) + usual + ["node"] * bool(importlib.util.find_spec("rclpy"))
     case = Case(parse_size(size), colour, event_rate, max(settings.factor or 4, 2))
     jobs = list(_jobs(list(chosen), list(dict.fromkeys(_swept(case) if sweep else [case])), bag, settings))
     with atomic(json_file, force=force) if json_file else nullcontext() as draft:

@@ -51,7 +51,7 @@ def evaluate(
     first = Interpolator(**arguments)
 
     def score(path: Path) -> Outcome:
-        stream = Interpolator(**arguments, painter=first.painter)
+        stream = Interpolator(first.painter, **arguments)
         try:
             with ExitStack() as stack:
                 folder = pictures and stack.enter_context(

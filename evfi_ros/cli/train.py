@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from evfi_ros.cli.common import EVERYTHING, Output, SelectionFlags
 from evfi_ros.errors import EvfiError, blame, explained, require
 from evfi_ros.files import parse_yaml
+from evfi_ros.recordings.folders import FrameFolder
 from evfi_ros.shipped import MODELS as SHIPPED
 from evfi_ros.stream.models import MODELS
 from evfi_ros.stream.settings import Settings
@@ -45,6 +46,7 @@ def train(
     """
     require("torch", "train", "training")
     from evfi_ros.training import loop, recorded
+    from evfi_ros.training.batches import Source
     from evfi_ros.training.generated import GeneratedScenes
 
     name = recipe or ("finetune" if start else "realtime")
@@ -55,10 +57,10 @@ def train(
     with explained():
         settings = Settings(calibration=calibration)
 
-    def sequences(paths: list[Path]) -> list[recorded.FrameFolder]:
+    def sequences(paths: list[Path]) -> list[FrameFolder]:
         return recorded.open_sequences(paths, selection, settings, folder / "unpacked" / os.environ.get("RANK", "0"))
 
-    sources: list[loop.Source] = [GeneratedScenes(plan), GeneratedScenes(plan, split=1)]
+    sources: list[Source] = [GeneratedScenes(plan), GeneratedScenes(plan, split=1)]
     if recordings:
         parts = (
             [recorded.whole(sequences(recordings))]

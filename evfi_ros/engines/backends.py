@@ -62,21 +62,21 @@ def _fastest_on_cpu(order: Order) -> Engine:
 
 def torch_eager(order: Order, device: str = "cpu") -> Engine:
     network = order.weights.network.for_mode(order.mode)
+    import torch
+
     from evfi_ros.engines.torch_engine import EagerEngine
 
+    if device == "cuda" and not torch.cuda.is_available():
+        raise EvfiError("this torch was built without CUDA; install a CUDA build to use the GPU")
     return EagerEngine(network, device)
 
 
 def _torch_cuda(order: Order, *, tensorrt: bool = False) -> Engine:
-    network = order.weights.network.for_mode(order.mode)
-    import torch
-
+    reference = torch_eager(order, "cuda")
     from evfi_ros.engines.torch_engine import CudaGraphEngine
 
-    if not torch.cuda.is_available():
-        raise EvfiError("this torch was built without CUDA; install a CUDA build to use the GPU")
-    engine = CudaGraphEngine(network, order.probe, tensorrt=tensorrt)
-    compare(engine, torch_eager(order, "cuda"), order.probe)
+    engine = CudaGraphEngine(order.weights.network.for_mode(order.mode), order.probe, tensorrt=tensorrt)
+    compare(engine, reference, order.probe)
     return engine
 
 
@@ -113,6 +113,7 @@ def routes(backend: str) -> list[Route]:
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
         Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
+        Route("torch", "torch on CUDA in FP32", lambda order: torch_eager(order, "cuda"), ("torch",), True),
         Route("onnxruntime", "ONNX Runtime", _fastest_on_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]

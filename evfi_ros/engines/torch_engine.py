@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -12,6 +13,13 @@ from evfi_ros.files import cache_folder
 from evfi_ros.networks.base import Network, Tensors
 
 Stage = Callable[[Tensors], Tensors]
+
+
+@contextmanager
+def _true_fp32() -> Iterator[None]:
+    """cuDNN's default, TF32, rounds as coarsely as the FP16 that a reference is there to judge."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
 
 
 class EagerEngine:
@@ -25,11 +33,13 @@ class EagerEngine:
         return {name: torch.from_numpy(x).to(self._device) for name, x in feed.items()}
 
     @torch.inference_mode()
+    @_true_fp32()
     def share(self, feed: Feed) -> None:
         self._shared = self._upload(feed)
         self._shared |= self._network.share(self._shared)
 
     @torch.inference_mode()
+    @_true_fp32()
     def draw(self, feed: Feed) -> Feed:
         drawn = self._network.draw(self._shared | self._upload(feed))
         return {name: drawn[name].cpu().numpy() for name in RESULTS if name in drawn}

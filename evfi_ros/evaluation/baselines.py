@@ -84,13 +84,13 @@ class Classical:
         a, b = grey8(self._first.image), grey8(self._second.image)
         forward, backward = (
             cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*pair, None) for pair in ((a, b), (b, a))
-        )  # type: ignore[call-overload]
+        )
         return forward, backward
 
     def _warp(self, image: Array, flow: Array) -> Array:
         return cv2.remap(
             image, _positions(self._first.size) + flow, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        )  # type: ignore[call-overload,no-any-return]
+        )
 
     def _phase(self, t: int) -> float:
         return (t - self._first.t) / (self._second.t - self._first.t)

@@ -109,7 +109,7 @@ def _overlay(evidence: Evidence, calibration: Calibration, lag: int) -> Array:
     event_size, view = calibration.event_size, View.of(evidence.frame_size)
     stretched = Calibration(View.of(event_size, size=view.size).matrix)
     half = round(_OVERLAY_EVENTS_A_PIXEL * event_size[0] * event_size[1] / 2)
-    bright = cv2.normalize(evidence.second, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)  # type: ignore[call-overload]
+    bright = cv2.normalize(evidence.second, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
     panels = {}
     for label, mapping, t in (("before", stretched, evidence.end), ("after", calibration, evidence.end + lag)):
         nearby = evidence.events.between(t - REACH // 6, t + REACH // 6)

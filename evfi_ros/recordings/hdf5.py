@@ -30,7 +30,10 @@ class Hdf5(Recording):
         for index, name in enumerate(sorted(images)):
             self.progress = index / len(images)
             check_size(*images[name].shape[1::-1])
-            t, image = seconds_to_nanoseconds(np.float64(images[name].attrs["timestamp"])[None])[0], images[name][()]
+            t, image = (
+                seconds_to_nanoseconds(np.array([images[name].attrs["timestamp"]], np.float64))[0],
+                images[name][()],
+            )
             # The converter stores colour as OpenCV gives it.
             yield Frame(t, image[..., ::-1] if image.shape[2:] == (3,) else image.reshape(image.shape[:2]))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from evfi_ros.errors import BrokenMessageError, blame
 from evfi_ros.items import Array, check_size
@@ -19,7 +19,7 @@ def decode_picture(data: Array) -> Array:
     try:
         # Pillow reads only the header, so that a false size allocates nothing; OpenCV keeps 16-bit colour.
         check_size(*Image.open(io.BytesIO(data.data)).size)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise BrokenMessageError("is not a PNG, JPEG, TIFF or BMP picture") from None
     image = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
     if image is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -43,7 +43,7 @@ class Report:
     def take(self, topic_problems: dict[str, str | None]) -> tuple[list[str], dict[str, str]]:
         """Return the problems since the last call, each with its fix, and the figures."""
         worker, stream, now, totals = self._worker, self._worker.stream, time.monotonic(), self._totals()
-        rates = Counter({name: (count - self._before[name]) / (now - self._time) for name, count in totals.items()})
+        rates = defaultdict(float, {name: (n - self._before[name]) / (now - self._time) for name, n in totals.items()})
         self._before, self._time = totals, now
         latencies = [worker.latencies.popleft() for _ in range(len(worker.latencies))]
         median, slow, slowest = np.percentile(latencies or [np.nan], (50, 95, 99)) * 1000

@@ -33,7 +33,7 @@ _REPORTS_BEFORE_LOGGING = 3
 _SUCCESS, _FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
 
 
-class InterpolatorNode(LifecycleNode):  # type: ignore[misc]
+class InterpolatorNode(LifecycleNode):
     """Subscribes to `image_raw`, `camera_info` and `events`, and publishes under `interpolated/`."""
 
     def __init__(self, **node_arguments: Any) -> None:

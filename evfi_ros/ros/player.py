@@ -43,7 +43,7 @@ def _simulated() -> Iterator[Item]:
         yield from (replace(item, t=item.t + shift) for item in items)  # type: ignore[arg-type]
 
 
-class Player(Node):  # type: ignore[misc]
+class Player(Node):
     """Publishes `image_raw`, `camera_info` and `events`."""
 
     def __init__(self) -> None:

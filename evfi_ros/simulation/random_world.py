@@ -19,18 +19,19 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def random_look(rng: np.random.Generator, textures: int, radius: float | None) -> tuple[float, ...]:
+def random_look(rng: np.random.Generator, textures: int, radius: float | None, *, crisp: bool) -> tuple[object, ...]:
     """Return a row of `LOOK` for an object of about `radius` pixels, or for a backdrop."""
     contrast = rng.choice([1.0, rng.uniform(0.3, 1), rng.uniform(0, 0.3)], p=[0.58, 0.3, 0.12])
     brightness = rng.uniform(0.6, 1.1) if radius is None else log_uniform(rng, 0.35, 2.2)
     base, gain = brightness * (0.04 + (1 - contrast) * rng.uniform(0.1, 0.9)), brightness * contrast
     if rng.random() < 0.2:
         base, gain = base + gain, -gain
-    surface = (rng.uniform(0.4, 1.6), *rng.uniform(0, TEXTURE_SIDE, 2), base, gain)
+    texel = rng.uniform(0.5, 2.3) if crisp else rng.uniform(0.4, 1.6)
+    surface = (texel, *rng.uniform(0, TEXTURE_SIDE, 2), base, gain)
     if radius is None:
         return (rng.integers(textures), -1, 1e6, 1e6, 1, 1, *surface)
     stretch = log_uniform(rng, 1, 8) if rng.random() < 0.2 else log_uniform(rng, 1, 1.7)
-    softness = log_uniform(rng, 0.9, 2) if rng.random() < 0.9 else rng.uniform(2, 8)
+    softness = log_uniform(rng, 0.5 if crisp else 0.9, 2) if rng.random() < 0.9 else rng.uniform(2, 8)
     opacity = 1 if rng.random() < 0.92 else rng.uniform(0.2, 0.8)
     outline = rng.integers(len(outline_bank()))
     return (rng.integers(textures), outline, radius * stretch, max(radius / stretch, 1), softness, opacity, *surface)
@@ -46,11 +47,14 @@ def _random_movement(rng: np.random.Generator, pace: float, reach: float) -> Arr
     return movement
 
 
-def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval: float) -> Scene:
-    """Return a scene for keyframes `interval` seconds apart, with its objects in view around the first two."""
+def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval: float, *, crisp: bool) -> Scene:
+    """Return a scene for keyframes `interval` seconds apart, with its objects in view around the first two.
+
+    A `crisp` one has detail finer than a pixel, as a DAVIS shows it, and more often a camera at rest.
+    """
     side = max(size)
     objects = int(rng.choice([0, 1, 2, 3, 4, 6, 8], p=[0.1, 0.15, 0.2, 0.2, 0.15, 0.12, 0.08]))
-    camera_moves = rng.random() < 0.62 or (objects == 0 and rng.random() < 0.8)
+    camera_moves = rng.random() < (0.45 if crisp else 0.62) or (objects == 0 and rng.random() < 0.8)
     pace = log_uniform(rng, 2, 56)
     camera = _random_movement(rng, pace * log_uniform(rng, 0.3, 1) * camera_moves, side)
     camera[:, 4:] = rng.normal(size=(len(camera), 2)) * np.abs(camera[:, :2]) * 0.3 / side**2
@@ -85,7 +89,7 @@ def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval
         movement[1] / interval,
         2 * interval * timing[-1],
     )
-    looks = np.array([random_look(rng, len(textures), radius) for radius in [None, *radii]], LOOK)
+    looks = np.array([random_look(rng, len(textures), radius, crisp=crisp) for radius in [None, *radii]], LOOK)
     scene = Scene(size, textures, looks, paths, 1 + rng.uniform(0, 0.4) * rng.uniform(-1, 1, (layers, 3)))
     # Expose for the scene, as a camera would.
     return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), rng.uniform(90, 99.5)))
@@ -107,7 +111,7 @@ def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSenso
     )
 
 
-def random_frame_sensor(rng: np.random.Generator, interval: float) -> FrameSensor:
+def random_frame_sensor(rng: np.random.Generator, interval: float, *, crisp: bool) -> FrameSensor:
     gain = rng.choice([rng.uniform(0.5, 1.2), log_uniform(rng, 0.15, 0.5), rng.uniform(1.2, 4)], p=[0.55, 0.28, 0.17])
     exposure = rng.choice([rng.uniform(0, 0.08), rng.uniform(0.05, 0.5), rng.uniform(0.5, 1)], p=[0.5, 0.44, 0.06])
     clean = rng.random() < 0.04
@@ -117,5 +121,5 @@ def random_frame_sensor(rng: np.random.Generator, interval: float) -> FrameSenso
         gamma=1 if rng.random() < 0.65 else rng.uniform(1.5, 2.4),
         black=rng.uniform(-0.04, 0.03) * min(gain, 1),
         frame_noise=0 if clean else log_uniform(rng, 0.3, 3),
-        fixed_pattern=0 if clean else log_uniform(rng, 0.1, 2.5) * min(gain, 1),
+        fixed_pattern=0 if clean else log_uniform(rng, 0.5 if crisp else 0.1, 2.5) * min(gain, 1),
     )

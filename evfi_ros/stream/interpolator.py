@@ -39,7 +39,7 @@ class Interpolator:
         counts: `keyframes`, `made`, `events`, `late_keyframes` and `restarts` so far.
     """
 
-    def __init__(self, *, painter: Painter | None = None, **settings: Any) -> None:
+    def __init__(self, painter: Painter | None = None, /, **settings: Any) -> None:
         with explained():
             self.settings = Settings(**settings)
         self.painter = painter or Painter(self.settings)
@@ -53,6 +53,7 @@ class Interpolator:
         self.counts: Counter[str] = Counter()
         self._maker = Maker(self.painter, self.supply)
         self._old_events: Events | None = None
+        self._advanced: int | None = None
         self._begin_run()
         self.update()
 
@@ -172,7 +173,7 @@ class Interpolator:
     def _begin_run(self) -> None:
         kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
         self.schedule: Schedule = kind(self.painter.model, self.pace, self._complete)
-        self._advanced: int | None = None
+        self._advanced = None
         self._out_of_order: Frame | None = None
         if self.aligner:
             self.aligner.restart()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -54,7 +55,8 @@ class Maker:
     def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
         """Return the same objects for as long as their times hold, by which shared work is recognised."""
         times = [self._supply.clock_time(keyframe) - self._supply.total_offset for keyframe in keyframes]
-        if any(not 0.5 < (b - a) / (k.t - j.t) < 2 for a, b, j, k in zip(times, times[1:], keyframes, keyframes[1:])):
+        steps = zip(pairwise(times), pairwise(keyframes), strict=True)
+        if any(not 0.5 < (b - a) / (second.t - first.t) < 2 for (a, b), (first, second) in steps):
             # The clock has jumped between them: go by the newest.
             times = [times[-1] + keyframe.t - keyframes[-1].t for keyframe in keyframes]
         known = self._retimed

@@ -32,5 +32,5 @@ def make_probe(model: Model, size: Size, *, colour: bool) -> Probe:
     keyframes = [
         Frame(i * _INTERVAL, picture if colour else picture[..., 0]) for i, picture in enumerate(pictures[:-1])
     ]
-    t = keyframes[model.context + (model.mode == "predict")].t + _INTERVAL // 2
-    return Probe(model.shared_inputs(keyframes, events), model.frame_inputs(keyframes, events, t))
+    at = keyframes[model.context + (model.mode == "predict")].t + _INTERVAL // 2
+    return Probe(model.shared_inputs(keyframes, events), model.frame_inputs(keyframes, events, at))

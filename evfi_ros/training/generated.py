@@ -73,17 +73,17 @@ def _true_flows(scene: Scene, keyframe_times: Sequence[int], t: int, padded: tup
     return np.clip(flows.transpose(0, 2, 1).reshape(2, 2, *rows.shape), -500, 500).astype(np.float32)
 
 
-def generate(rng: np.random.Generator, models: Sequence[Model], side: int, *, colour: bool) -> list[Example]:
-    """Return an example for each model, all from one scene whose tensors are `side` pixels square."""
-    model = models[0]
+def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:
+    """Return an example for each model, all from one scene whose tensors are square."""
+    model, side = models[0], recipe.side
     # Real pictures are padded too, so the edge of the padding must be nothing new.
     width, height = side - rng.integers(min(model.multiple, 16), size=2) * (rng.random(2) < 0.5)
     size = (int(width), int(height))
     seconds = log_uniform(rng, 0.03, 0.3) if rng.random() < 0.75 else log_uniform(rng, 0.004, 1)
     interval = int(seconds * SECOND)
-    scene = random_scene(rng, size, texture_bank(_TEXTURES, photographs=True), seconds)
+    scene = random_scene(rng, size, texture_bank(_TEXTURES, photographs=True), seconds, crisp=recipe.crisp)
     lighting = _lighting(rng, seconds)
-    sensors = random_event_sensor(rng, seconds), random_frame_sensor(rng, seconds)
+    sensors = random_event_sensor(rng, seconds), random_frame_sensor(rng, seconds, crisp=recipe.crisp)
     rig = Rig(scene, *sensors, rng, lighting or np.ones_like)
 
     times = [index * interval for index in range(-model.context, 2 + model.context)]
@@ -97,7 +97,7 @@ def generate(rng: np.random.Generator, models: Sequence[Model], side: int, *, co
 
     unsteady = rng.choice([0, 0.008, 0.15], p=[0.6, 0.36, 0.04])
     gains = np.exp(unsteady * rng.normal(size=len(times)))
-    shoot = partial(rig.frame, colour=colour)
+    shoot = partial(rig.frame, colour=recipe.colour)
     keyframes = [shoot(t, gain=gain) for t, gain in zip(times, gains, strict=True)]
     # When interpolating, auto_align has usually taken the lag out, about as it does here.
     timing, (first, second) = LagEstimate(), keyframes[model.context : model.context + 2]
@@ -122,4 +122,4 @@ class GeneratedScenes:
 
     def examples(self, index: int, models: Sequence[Model]) -> list[Example]:
         rng = np.random.default_rng([self.recipe.seed, self.split, index])
-        return generate(rng, models, self.recipe.side, colour=self.recipe.colour)
+        return generate(rng, models, self.recipe)

@@ -35,6 +35,7 @@ class Recipe(BaseModel):
     side: int = Field(ge=32, le=2048, description="Side of the square examples, in pixels.")
     resize: bool = Field(False, description="Shrink recorded pictures to `side` instead of cropping them.")
     colour: bool = Field(True, description="Whether generated scenes are in colour.")
+    crisp: bool = Field(False, description="Give generated scenes detail finer than a pixel.")
     skips: tuple[int, ...] = Field((1,), min_length=1, description="Frames hidden between recorded keyframes.")
     reuse: int = Field(1, ge=1, description="How often each example is used, on average, before it is dropped.")
     pool: int = Field(0, ge=0, description="Recent examples from which a batch is drawn.")

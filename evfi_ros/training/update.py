@@ -23,7 +23,7 @@ class _Objective(nn.Module):
     def __init__(self, network: Network, recipe: Recipe, device: torch.device) -> None:
         super().__init__()
         self.network, self._recipe, self._on_gpu = network, recipe, device.type == "cuda"
-        self._streams = [torch.cuda.Stream(device) if self._on_gpu else None for _ in recipe.modes]  # type: ignore[no-untyped-call]
+        self._streams = [torch.cuda.Stream(device) if self._on_gpu else None for _ in recipe.modes]
 
     def forward(self, batch: Tensors) -> Tensor:
         losses = []
@@ -75,7 +75,7 @@ class Updater:
         for optimizer in self._optimizers:
             optimizer.zero_grad()
         loss: Tensor = self._objective(batch)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         if self._clip:
             nn.utils.clip_grad_norm_(self._parameters, self._clip)
         for parameter in self._parameters:

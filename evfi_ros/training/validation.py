@@ -38,7 +38,7 @@ class Validation:
     @torch.no_grad()
     def run(self, network: Network, step: int, steps: int) -> dict[str, float]:
         """Return each mode's loss and PSNR, beside the PSNR of a blend (or, when predicting, a hold)."""
-        device, scores = next(network.parameters()).device, defaultdict(list)
+        device, scores = next(network.parameters()).device, defaultdict[str, list[float]](list)
         for index, both_modes in enumerate(self._batches):
             for mode in self._recipe.modes:
                 batch = {name: x.to(device) for name, x in of_mode(both_modes, mode).items()}

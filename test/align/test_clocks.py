@@ -19,7 +19,7 @@ PAINTER = Interpolator(backend="onnxruntime").painter
 
 
 def stream(**settings):
-    return Interpolator(painter=PAINTER, auto_align=False, **settings)
+    return Interpolator(PAINTER, auto_align=False, **settings)
 
 
 @pytest.mark.parametrize("ppm", [200, -200])

@@ -46,7 +46,8 @@ def test_one_event_from_every_sensor_pixel_gives_one_at_every_covered_pixel(scal
         "# event to frame: pixels\n-1.5,0.025,95\r\n0.01,1.5,-3\r\n1e-5,0,1",
         "[-1.5 0.025 95; 0.01 1.5 -3; 1e-5 0 1]",
         '{"homography": [[-1.5, 0.025, 95], [0.01, 1.5, -3], [1e-5, 0, 1]]}',
-        "%YAML:1.0\n---\nH: !!opencv-matrix\n\trows: 3\n\tcols: 3\n\tdt: d\n\tdata: [-1.5, 2.5e-02, 95., 0.01, 1.5, -3., 1.e-05, 0., 1.]\n",
+        "%YAML:1.0\n---\nH: !!opencv-matrix\n\trows: 3\n\tcols: 3\n\tdt: d\n"
+        "\tdata: [-1.5, 2.5e-02, 95., 0.01, 1.5, -3., 1.e-05, 0., 1.]\n",
     ],
 )
 def test_a_homography_as_people_and_tools_save_it(tmp_path, text):

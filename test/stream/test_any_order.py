@@ -26,7 +26,7 @@ def at(index, shift=0):
 class UnreliableCamera(RuleBasedStateMachine):
     @initialize(mode=st.sampled_from(sorted(PAINTERS)))
     def start(self, mode):
-        self.make = lambda: Interpolator(mode=mode, painter=PAINTERS[mode], auto_align=False, max_wait=0.2)
+        self.make = lambda: Interpolator(PAINTERS[mode], mode=mode, auto_align=False, max_wait=0.2)
         self.stream, self.next, self.out = self.make(), 200, []
 
     def push(self, item):

@@ -15,7 +15,7 @@ STILL = simulated()[0].image
 
 
 def stream(**settings):
-    return Interpolator(**{"painter": PAINTER, "auto_align": False} | settings)
+    return Interpolator(PAINTER, **{"auto_align": False} | settings)
 
 
 def times(frames):

@@ -114,7 +114,8 @@ def test_a_generated_example_depends_on_the_seed_and_its_number_alone():
 
 
 def test_recipes_as_people_save_them(tmp_path):
-    text = "model: evfia\nloss: l1\noptimizer: adamax\nlearning_rate: 8e-4\nbatch: 6\nside: 64\noptions:\n\tattention: yes\n"
+    text = "model: evfia\nloss: l1\noptimizer: adamax\nlearning_rate: 8e-4\nbatch: 6\nside: 64\n"
+    text += "options:\n\tattention: yes\n"
     (tmp_path / "a.yaml").write_bytes(("\ufeff" + text.replace("\n", "\r\n")).encode())
     recipe = load_recipe(str(tmp_path / "a.yaml"), {})
     assert (recipe.learning_rate, recipe.options) == (0.0008, {"attention": True})

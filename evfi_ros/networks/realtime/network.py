@@ -116,9 +116,9 @@ class RealtimeMode(Network):
         misfit = torch.cat([torch.tanh(gap), torch.tanh(total / 4)], dim=1)
 
         pairs, misfits = _pyramid(shrink(grey, 2)), _pyramid(shrink(misfit, 2))
-        levels = {
+        levels: dict[str, dict[int, Tensor]] = {
             "pair": pairs,
-            "guide": {scale: sum(halves(pair)) / 2 for scale, pair in pairs.items()},
+            "guide": {scale: torch.add(*halves(pair)) / 2 for scale, pair in pairs.items()},
             "misfit": misfits,
             "bins": _pyramid(_squash_bins(bins, steps)),
         }

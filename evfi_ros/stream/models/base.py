@@ -50,7 +50,7 @@ class Model:
 
     def planes(self, frame: Frame, channels: int | None = None) -> Array:
         """Return a picture as 1 x C x H x W in [0, 1], padded with its edge. Grey is repeated to fill `channels`."""
-        pixels = np.require(np.atleast_3d(frame.image), requirements="CW")
+        pixels = np.require(np.atleast_3d(frame.image), requirements=["C", "W"])
         planes = np.empty((1, channels or pixels.shape[2], *self.padded(frame.size)), np.float32)
         _to_planes(pixels, planes[0], np.float32(np.iinfo(pixels.dtype).max))
         return planes
