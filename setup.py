@@ -37,7 +37,7 @@ setup(
         ]
     },
     install_requires=[
-        "aedat>=2.1",
+        "aedat>=2.0.3",
         "av>=12",
         "cyclopts>=4.5",
         "h5py>=3.6",

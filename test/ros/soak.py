@@ -23,7 +23,9 @@ FAULTS = ["lose", "reorder", "garbage", "no events", "no frames", "driver restar
 
 def test_no_crash_and_flat_memory(peer):
     stamps = []
-    peer.node.create_subscription(Image, "interpolated/image_raw", lambda data: stamps.append(data[4:12]), 100, raw=True)
+    peer.node.create_subscription(
+        Image, "interpolated/image_raw", lambda data: stamps.append(data[4:12]), 100, raw=True
+    )
     node = peer.run("evfi_node")
     peer.camera()
     process, rng, clip = psutil.Process(node.pid), random.Random(0), simulated(101, SIZE)[1:]
@@ -31,7 +33,12 @@ def test_no_crash_and_flat_memory(peer):
     host, sensor, seq, memory = 10**18, 0, 0, []
     for number in range(round(float(os.environ.get("SOAK_MINUTES", 30)) * 15)):
         # Every other lap of four seconds is clean, and at least its keyframes must come out.
-        fault, started, before, held = FAULTS[number // 2 % len(FAULTS)] if number % 2 else "", time.monotonic(), len(stamps), None
+        fault, started, before, held = (
+            FAULTS[number // 2 % len(FAULTS)] if number % 2 else "",
+            time.monotonic(),
+            len(stamps),
+            None,
+        )
         host -= 60_000 * MS * (fault == "loop")
         sensor, seq = (0, 0) if fault in ("driver restart", "loop") else (sensor, seq)
         for item in lap:
@@ -49,7 +56,9 @@ def test_no_crash_and_flat_memory(peer):
                 continue
             seq += 1
             events = item[np.arange(len(item)).repeat(10)] if active == "burst" else item
-            data = packet(evt3_words(replace(events, t=events.t + sensor)), seq=seq, stamp=host + int(item.t[0]), size=SIZE)
+            data = packet(
+                evt3_words(replace(events, t=events.t + sensor)), seq=seq, stamp=host + int(item.t[0]), size=SIZE
+            )
             if active == "garbage":
                 peer.events.publish(EventPacket(width=60000, height=60000, encoding="evt3"))
                 data = packet(rng.randbytes(2000), seq=seq, stamp=host + t, size=SIZE)

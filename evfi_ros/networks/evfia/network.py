@@ -37,15 +37,16 @@ class Synthesis(nn.Module):
         self.fuse = conv(SLOTS * FEATURES, FEATURES, 1)
         self.visibility = _head(FEATURES, SLOTS)
 
-    def forward(self, slots: list[Tensor], keyframes: Tensor) -> Tensor:
-        """Take a map for each slot, and the keyframes one after another along the batch axis."""
-        features = torch.cat(slots)
-        weights = self.weights(features).float()
-        weights = weights.softmax(dim=1) if self.normalised else weights
-        sampled = sample(resize(keyframes, weights), weights, self.down(features), self.across(features))
+    def forward(self, slots: list[Tensor], keyframes: list[Tensor]) -> Tensor:
         fused = functional.leaky_relu(self.fuse(torch.stack(slots, dim=2).flatten(1, 2)), 0.2)
-        visibility: Tensor = self.visibility(fused).float().softmax(dim=1)
-        return (visibility.transpose(0, 1).unsqueeze(2) * sampled.unflatten(0, (SLOTS, -1))).sum(dim=0)
+        visibilities = self.visibility(fused).float().softmax(dim=1).split(1, dim=1)
+        pictures = []
+        # Slot by slot, with one sum over taps in each: TensorRT never finishes compiling a sum of such sums.
+        for features, keyframe, visibility in zip(slots, keyframes, visibilities, strict=True):
+            weights = self.weights(features).float()
+            weights = visibility * (weights.softmax(dim=1) if self.normalised else weights)
+            pictures.append(sample(resize(keyframe, weights), weights, self.down(features), self.across(features)))
+        return sum(pictures[1:], pictures[0])
 
 
 class Evfia(Network):
@@ -64,7 +65,7 @@ class Evfia(Network):
         self.syntheses = nn.ModuleList(Synthesis(normalised=level == 0) for level in range(3))
 
     def draw(self, inputs: Tensors) -> Tensors:
-        keyframes = torch.cat([inputs[name] for name in ("earlier", "first", "second", "later")])
+        keyframes = [inputs[name] for name in ("earlier", "first", "second", "later")]
         slots = self.attention(
             [*inputs["voxels_before"].split(BINS, dim=1), *inputs["voxels_after"].split(BINS, dim=1)]
         )
