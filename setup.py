@@ -39,6 +39,7 @@ setup(
     install_requires=[
         "aedat>=2.0.3",
         "av>=12",
+        "coverage>=7.6.1",  # Numba fails to import beside the older one that colcon brings from apt.
         "cyclopts>=4.5",
         "h5py>=3.6",
         "lz4",
