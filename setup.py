@@ -37,7 +37,7 @@ setup(
         ]
     },
     install_requires=[
-        "aedat>=2.0.3",
+        "aedat>=2.0.2",
         "av>=12",
         "coverage>=7.6.1",  # Numba fails to import beside the older one that colcon brings from apt.
         "cyclopts>=4.5",
