@@ -61,6 +61,6 @@ setup(
         "train": TRAIN,
         # JetPack brings its own TensorRT.
         "tensorrt": ["cuda-python>=12.6", "tensorrt>=10.3; platform_machine == 'x86_64'"],
-        "test": [*TRAIN, "hypothesis", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
+        "test": [*TRAIN, "hypothesis", "mypy", "psutil", "pytest", "ruff", "setuptools>=70.1", "types-PyYAML"],
     },
 )

@@ -1,11 +1,14 @@
-"""Writing files so that a failure leaves nothing behind, and reading YAML."""
+"""Writing files so that a failure leaves nothing behind, and reading text as people really save it."""
 
 from __future__ import annotations
 
+import itertools
 import os
+import re
 import tempfile
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +18,8 @@ import yaml
 from evfi_ros.errors import EvfiError, blame
 
 _LARGEST_TEXT = 1 << 20
+_SEPARATORS = str.maketrans(',;"', "   ")
+_STARTS_WITH_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*(\s|$)")
 
 
 @contextmanager
@@ -44,7 +49,15 @@ def read_text(path: Path) -> str:
     with blame(path):
         if path.stat().st_size > _LARGEST_TEXT:
             raise EvfiError(f"is larger than the limit of {_LARGEST_TEXT >> 20} MB for a settings or calibration file")
-        return path.read_text(encoding="utf-8-sig")
+        return unicodedata.normalize("NFKC", path.read_text(encoding="utf-8-sig")).replace("\N{MINUS SIGN}", "-")
+
+
+def table_rows(lines: Iterable[str]) -> Iterator[str]:
+    """Yield a table's rows with blanks between the values, and without its header, comments and empty rows."""
+    # Where semicolons or tabs part the values, a comma is a decimal comma.
+    plain = ((line.replace(",", ".") if ";" in line or "\t" in line else line).translate(_SEPARATORS) for line in lines)
+    body = itertools.dropwhile(lambda line: not _STARTS_WITH_NUMBER.match(line), plain)
+    return (line for line in body if line.strip() and not line.lstrip().startswith("#"))
 
 
 class _Loader(yaml.SafeLoader):

@@ -13,7 +13,7 @@ import yaml
 
 from evfi_ros.align.geometry import Calibration, Lens
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.files import parse_yaml, read_text
+from evfi_ros.files import parse_yaml, read_text, table_rows
 from evfi_ros.items import Array, Size, check_size
 
 FORMAT = 1
@@ -151,7 +151,8 @@ def _read(path: Path) -> Any:
     if ":" in bare:
         return parse_yaml(text)
     # Nine numbers, as NumPy, MATLAB or a spreadsheet writes them.
-    return {"homography": [word for word in re.split(r"[\s,;\[\]()\"]+", bare) if word]}
+    rows = [re.sub(r"[\[\],;]", " ", bare)] if "[" in bare else table_rows(bare.splitlines())
+    return {"homography": " ".join(rows).split()}
 
 
 class CalibrationFile:

@@ -1,9 +1,8 @@
-"""Tables of numbers as people really save them, and the Event Camera Dataset, which is made of them."""
+"""Text files of times, and the Event Camera Dataset."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -11,24 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from evfi_ros.errors import EvfiError, blame
+from evfi_ros.files import table_rows
 from evfi_ros.items import SECOND, Array, Events, Frame, Item
 from evfi_ros.recordings.base import Recording, merged
 from evfi_ros.recordings.pictures import read_picture
 
-_SEPARATORS = str.maketrans(',;"', "   ")
-_STARTS_WITH_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*(\s|$)")
 _BATCH = 1 << 16
 
 
 def rows(path: Path) -> Iterator[str]:
-    """Yield a table's rows with blanks between the values, and without its header, comments and empty rows."""
     with path.open(encoding="utf-8-sig") as file:
-        # Where semicolons or tabs part the values, a comma is a decimal comma.
-        lines = (
-            (line.replace(",", ".") if ";" in line or "\t" in line else line).translate(_SEPARATORS) for line in file
-        )
-        body = itertools.dropwhile(lambda line: not _STARTS_WITH_NUMBER.match(line), lines)
-        yield from (line for line in body if line.strip() and not line.lstrip().startswith("#"))
+        yield from table_rows(file)
 
 
 def nanoseconds(text: str, unit: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from evfi_ros.engines.backends import Order, Route, give_up, open_engine, routes
@@ -48,6 +49,7 @@ class Painter:
             self._routes = [route for route in self._routes if route.backend != "torch"]
         self._engine: tuple[tuple[int, ...], Engine] | None = None
         self._shared: tuple[object, ...] = ()
+        self._trust = 1.0
 
     @property
     def route(self) -> Route:
@@ -88,12 +90,20 @@ class Painter:
         like = keyframes[0].image
         error_map = results["error"][0, 0, : like.shape[0], : like.shape[1]] if confidence else None
         expected = None if error_map is None else error_map * np.float32(np.iinfo(like.dtype).max)
-        return Frame(t, picture(results["image"], like), synthesized=True, confidence=expected)
+        image = picture(results["image"], like)
+        if self._trust < 1:
+            first, second = keyframes
+            share = min((t - first.t) / (second.t - first.t), 1)
+            plain = cv2.addWeighted(first.image, 1 - share, second.image, share, 0)
+            if expected is not None:
+                expected += (1 - self._trust) * np.atleast_3d(cv2.absdiff(image, plain)).mean(axis=2, dtype=np.float32)
+            image = cv2.addWeighted(image, self._trust, plain, 1 - self._trust, 0)
+        return Frame(t, image, synthesized=True, confidence=expected)
 
     def _run(self, engine: Engine, keyframes: tuple[Frame, ...], events: Events, t: int) -> Feed:
         if keyframes != self._shared:
             engine.share(self.model.shared_inputs(keyframes, events))
-            self._shared = keyframes
+            self._shared, self._trust = keyframes, self.model.trust(keyframes, events)
         results = engine.draw(self.model.frame_inputs(keyframes, events, t))
         if not np.isfinite(results["image"][..., ::7, ::7]).all():
             raise EvfiError("gave a picture that is not finite")

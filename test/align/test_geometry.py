@@ -44,6 +44,7 @@ def test_one_event_from_every_sensor_pixel_gives_one_at_every_covered_pixel(scal
         "\ufeff" + to_text(Calibration(HOMOGRAPHY)).replace("\n", "\r\n"),
         "-1.5 0.025 95\n0.01 1.5 -3\n1e-5 0 1\n",
         "# event to frame: pixels\n-1.5,0.025,95\r\n0.01,1.5,-3\r\n1e-5,0,1",
+        "My rig\n\N{MINUS SIGN}1,5;0,025;95\n0,01;1,5;-3\n1e-5;0;1",
         "[-1.5 0.025 95; 0.01 1.5 -3; 1e-5 0 1]",
         '{"homography": [[-1.5, 0.025, 95], [0.01, 1.5, -3], [1e-5, 0, 1]]}',
         "%YAML:1.0\n---\nH: !!opencv-matrix\n\trows: 3\n\tcols: 3\n\tdt: d\n"
@@ -106,6 +107,7 @@ def test_a_pair_of_camera_info_files(tmp_path):
     ("text", "cause"),
     [
         ("1 0 0 0 1 0", "must be 9 number"),
+        ("1,0,0\n0,(1),0\n0,0,1", "must be 9 number"),
         ("0 0 0 0 0 0 0 0 0", "cannot be inverted"),
         ("homography: [1,0,0,0,1,0,0,0,1]\ntime_ofset: 1", "unknown key time_ofset"),
         ("homography: [1,0,0,0,1,0,0,0,1]\ntime_offset: 0,5", "time_offset must be"),

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 from evfi_ros import EvfiError, Interpolator
-from evfi_ros.engines import backends, tensorrt_engine
+from evfi_ros.engines import backends, onnxruntime_engine, tensorrt_engine
 from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
 from evfi_ros.engines.fused.engine import FusedEngine
@@ -58,7 +58,7 @@ def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
         compare(OnnxRuntimeEngine(nearest, wanted.probe, 1), backends.onnxruntime_cpu(wanted), wanted.probe)
 
 
-def test_half_precision_keeps_grids_in_fp32_and_passes_the_check():
+def test_half_precision_keeps_grids_in_fp32_and_passes_the_check(monkeypatch):
     wanted = order((1280, 64))
     half = half_precision(wanted.graph)
     types = {
@@ -67,7 +67,9 @@ def test_half_precision_keeps_grids_in_fp32_and_passes_the_check():
     }
     for kind, precision in (("Conv", onnx.TensorProto.FLOAT16), ("GridSample", onnx.TensorProto.FLOAT)):
         assert {types[node.output[0]] for node in half.graph.node if node.op_type == kind} == {precision}
-    assert compare(OnnxRuntimeEngine(half, wanted.probe, 1), backends.onnxruntime_cpu(wanted), wanted.probe) < 5e-4
+    reference = backends.onnxruntime_cpu(wanted)
+    monkeypatch.setattr(onnxruntime_engine, "fix_shapes", lambda *part: half_precision(fix_shapes(*part)))
+    assert compare(backends.onnxruntime_cpu(wanted), reference, wanted.probe) < 5e-4
 
 
 @pytest.mark.parametrize("name", ["interpolate", "predict", *SIZES])

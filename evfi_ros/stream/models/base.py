@@ -44,6 +44,10 @@ class Model:
         """Return the inputs for the frame at `t`."""
         raise NotImplementedError
 
+    def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
+        """Return the network's share in this interval's frames. The rest is a blend, or when predicting a hold."""
+        return 1.0
+
     def padded(self, size: Size) -> tuple[int, int]:
         """Return the (height, width) of the tensors for a picture of this (width, height)."""
         return size[1] + -size[1] % self.multiple, size[0] + -size[0] % self.multiple

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evfi_ros.align.evidence import Evidence
 from evfi_ros.engines.base import Feed
 from evfi_ros.events.voxels import fill_counts, fill_half_size_sums
 from evfi_ros.items import SECOND, Array, Events, Frame, Size
@@ -14,6 +15,10 @@ from evfi_ros.stream.models.base import Model
 # Bins are narrower beside a frame, where blur and late events need the detail.
 _BIN_STARTS = (0.0, 0.2, 0.5, 0.8)
 FURTHEST_PHASE = 3.0  # Training never looks further than two intervals past the newest keyframe.
+_STRAIGHT_FOR = (0.09, 0.14)  # Seconds: surely, and not at all.
+_USEFUL_MATCH = (0.1, 0.25)
+_CELL = 4
+_NOISE = 0.05  # In log brightness.
 
 
 class RealtimeModel(Model):
@@ -43,6 +48,21 @@ class RealtimeModel(Model):
             "bins": self._bins(events, first.size, *sorted([first.t, second.t, t])),
             "phase": np.full((1, 1, 1, 1), phase, np.float32),
         }
+
+    def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
+        """Without events that fit the keyframes, motion can only be guessed, and over a long interval it bends."""
+        first, second = keyframes
+        by_duration = float(np.interp((second.t - first.t) / SECOND, _STRAIGHT_FOR, (1, 0)))
+        if by_duration == 1 or min(first.size) < _CELL:
+            return 1.0
+        evidence = Evidence(first.image, second.image, first.t, second.t, events)
+        change, usable = evidence.change(_CELL)
+        change -= change.clip(-_NOISE, _NOISE)
+        sums = evidence.sums(0, first.size, _CELL) * usable
+        if np.vdot(change, change) < 1:
+            return 1.0  # The keyframes are alike, which says nothing about the events.
+        match = np.vdot(change, sums) / np.sqrt(np.vdot(change, change) * np.vdot(sums, sums) + 1e-9)
+        return max(by_duration, float(np.interp(match, _USEFUL_MATCH, (0, 1))))
 
     def _counts(self, events: Events, size: Size) -> Array:
         return fill_counts(np.zeros((2, *self.padded(size)), np.float32), events, size)[None]
