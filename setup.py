@@ -44,7 +44,7 @@ setup(
         "h5py>=3.6",
         "lz4",
         "mcap>=1.1",
-        "numba>=0.57",
+        "numba>=0.57,!=0.58.0",  # That one installs beside NumPy 1.21, and then refuses it.
         "numpy>=1.21",
         "onnx>=1.15",
         "onnxruntime>=1.17",

@@ -59,7 +59,7 @@ def test_a_lag_is_taken_out(lag):
     ("size", "placement", "lag", "inverted"),
     [
         (SIZE, {"mirrored": True, "degrees": 0.5}, 30, False),
-        ((480, 360), {"scale": 0.5, "degrees": -3, "mirrored": True}, -30, True),
+        ((504, 390), {"scale": 0.5, "degrees": -3, "mirrored": True}, -30, True),
         ((360, 280), {"scale": 0.72, "degrees": 3, "shift": (4, -3)}, 10, False),
     ],
 )

@@ -131,7 +131,7 @@ def test_nothing_is_overwritten_or_left_half_written(evfi, tmp_path):
         ("interpolate in.npz -o a.avi", "a.avi: name a folder, or a file that ends in"),
         ("interpolate in.npz -o a.npz --factor many", "factor"),
         ("interpolate in.npz -o a.npz --crop 0,0,500,500", "leaves the 96x64 frame"),
-        ("interpolate in.npz -o a.npz --weights in.npz", "in.npz: is damaged"),
+        ("interpolate in.npz -o a.npz --weights a.pth", "a.pth: no such weights file"),
         ("interpolate in.npz -o a.npz --start 99", "has no frames"),
         ("eval in.npz --skip 9", "too few frames"),
         ("export -o a.onnx --size 60000x60000", "outside the limit"),

@@ -78,6 +78,14 @@ def test_a_checkpoint_that_does_not_fit_names_its_keys(oracle, tmp_path):
         Interpolator(mode="predict", weights=oracle("evfia")["weights"])
 
 
+@pytest.mark.parametrize("name", ["a.pth", "a.safetensors", "a.onnx"])
+@pytest.mark.parametrize("content", [b"", b"<html>Download quota exceeded</html>"])
+def test_a_file_that_holds_no_weights_is_named(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(EvfiError, match=name):
+        Interpolator(weights=tmp_path / name)
+
+
 def test_loading_a_checkpoint_runs_no_code(tmp_path):
     class MakesAFolder:
         def __reduce__(self):

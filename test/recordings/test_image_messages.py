@@ -7,6 +7,7 @@ import pytest
 from evfi_ros.errors import BrokenMessageError
 from evfi_ros.recordings.image_messages import COMPRESSED_IMAGE, IMAGE, decode_image, encode_image
 
+from support.clips import assert_same
 from support.wire import STORES, image, serialized
 
 RGB = np.random.default_rng(0).integers(65536, size=(6, 8, 3), dtype=np.uint16)
@@ -27,7 +28,7 @@ def test_plain_encodings_go_in_and_out_unchanged(name, order, bits, padding, big
     rgba = np.pad(RGB, ((0, 0), (0, 0), (0, 1)), constant_values=65535).astype(f"u{bits // 8}")
     sent = image(7, rgba[..., order], f"{name}{bits}", padding=padding, big_endian=big_endian, ros1=ros1)
     frame, style = decode_image(sent, ros1=ros1)
-    np.testing.assert_array_equal(frame.image, rgba[..., 0] if name == "mono" else rgba[..., :3], strict=True)
+    assert_same(frame.image, rgba[..., 0] if name == "mono" else rgba[..., :3])
     back = STORES[False].deserialize_cdr(encode_image(frame, style), IMAGE)
     assert (back.encoding, back.header.frame_id, back.header.stamp.nanosec) == (f"{name}{bits}", "optical", 7)
     assert (back.step * back.height, back.data.tobytes()) == (len(back.data), rgba[..., order].tobytes())

@@ -28,15 +28,20 @@ def events_of(items):
     return Events.join([item for item in items if isinstance(item, Events)])
 
 
+def assert_same(got, wanted):
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    np.testing.assert_array_equal(got, wanted)
+
+
 def assert_same_frames(got, wanted):
     assert [frame.t for frame in got] == [frame.t for frame in wanted]
     for a, b in zip(got, wanted, strict=True):
-        np.testing.assert_array_equal(a.image, b.image, strict=True)
+        assert_same(a.image, b.image)
 
 
 def assert_same_events(got, wanted):
     for a, b in zip(got.columns, wanted.columns, strict=True):
-        np.testing.assert_array_equal(a, b, strict=True)
+        assert_same(a, b)
 
 
 def moved(items, homography, size, *, lag=0, inverted=False):
