@@ -51,7 +51,7 @@ def _count(words: Array, bit_counts: Array) -> tuple[int, int]:
     for i in range(len(words)):
         word = np.int64(words[i])
         kind = word >> 12
-        events += (kind == 0x2) + bit_counts[word & 0xFFF] * (kind >> 1 == 2)
+        events += (kind == 0x2) + np.int64(bit_counts[word & 0xFFF]) * (kind >> 1 == 2)
         triggers += kind == 0xA
     return events, triggers
 

@@ -55,9 +55,6 @@ def _run(name: str, create: Callable[[], Any]) -> None:
     from rclpy.signals import SignalHandlerOptions
 
     # rclpy's own handlers would shut the context down under the threads that still publish.
-    stop: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: stop.append(number))
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     running = None
     try:
@@ -69,10 +66,16 @@ def _run(name: str, create: Callable[[], Any]) -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(running)
         running.start()
+        # Until here, where kernels may be compiling, Ctrl-C interrupts. From here it ends the loop.
+        stop: list[int] = []
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: stop.append(number))
         while not stop and running.is_running():
             _spin_once(executor)
     except EvfiError as error:
         sys.exit(f"{name}: {error}")
+    except KeyboardInterrupt:
+        pass
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # ros2 launch sends a second one.
         if running is not None:
