@@ -22,7 +22,7 @@ def node(context: LaunchContext) -> list[Node]:
     parameters = {
         name: ParameterValue(value, value_type=str)
         for name, value in given.items()
-        if name not in ARGUMENTS and name.isidentifier() and isinstance(value, str)
+        if name not in (*ARGUMENTS, "triggered") and name.isidentifier() and isinstance(value, str)
     }
     if parameters.pop("use_sim_time", None):
         parameters["use_sim_time"] = given["use_sim_time"].lower() in ("true", "1")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import warnings
 
@@ -48,6 +49,11 @@ def _free_sizes(inputs: Tensors) -> dict[str, dict[int, object]]:
     return {name: axes(name, x) for name, x in inputs.items()}
 
 
+def _output_names(flat: _Flat, inputs: Tensors) -> list[str]:
+    """Run on tensors that have shapes but no values, which takes no time at any size."""
+    return list(copy.deepcopy(flat).to("meta")({name: x.to("meta") for name, x in inputs.items()}))
+
+
 def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
     inputs = {name: torch.from_numpy(x) for name, x in (probe.shared | probe.frame).items()}
     if any_size:
@@ -73,7 +79,7 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
             (),
             kwargs={"inputs": inputs},
             input_names=list(inputs),
-            output_names=list(flat(inputs)),
+            output_names=_output_names(flat, inputs),
             dynamic_shapes={"inputs": _free_sizes(inputs)} if any_size else None,
             opset_version=OPSET,
             dynamo=True,

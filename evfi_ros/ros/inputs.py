@@ -84,9 +84,8 @@ class Input:
                 _log.error("%s", error)
 
     def _candidates(self) -> str:
-        own = self._node.resolve_topic_name("interpolated")
         topics = self._node.get_topic_names_and_types()
-        names = [name for name, types in topics if set(types) & set(self._types) and not name.startswith(own)]
+        names = [name for name, types in topics if set(types) & set(self._types) and "/interpolated/" not in name]
         published = [name for name in names if self._node.count_publishers(name)]
         return " or ".join(published) or f"a {self._types[0]} topic, of which there is none now"
 

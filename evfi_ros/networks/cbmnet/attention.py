@@ -43,7 +43,7 @@ class Projection(nn.Module):
 def attend(query: Tensor, key: Tensor, value: Tensor, temperature: Tensor) -> Tensor:
     heads = (query.shape[0], len(temperature), query.shape[1] // len(temperature), -1)
     # In float32, because these sums run over the whole picture.
-    with torch.autocast(query.device.type, enabled=False):
+    with torch.autocast("cuda", enabled=False):
         query, key = query.float().reshape(heads), key.float().reshape(heads)
         query_length, key_length = (x.square().sum(dim=-1, keepdim=True).clamp(min=1e-24).sqrt() for x in (query, key))
         attention = (temperature * (query @ key.mT) / query_length / key_length.mT).softmax(dim=-1)
