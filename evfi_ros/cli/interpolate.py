@@ -40,11 +40,11 @@ def interpolate(
 
     with writing(output, kind, force=force, source=source, adapt_info=adapt_info) as write:
         for frame in stream.run(with_progress(source, recording.name, source)):
+            if stream.supply.starved:
+                raise EvfiError(f"{recording}: its events did not fit in memory; raise --buffer-megabytes")
             write(frame)
         if not stream.counts["keyframes"]:
             raise EvfiError(f"{recording}: has no frames to interpolate; evfi info shows what it holds")
-        if stream.supply.ring.overflowed:
-            raise EvfiError(f"{recording}: its events did not fit in memory; raise --buffer-megabytes")
     counts = stream.counts
     if not counts["events"]:
         source.note("has no events, so frames alone were used")

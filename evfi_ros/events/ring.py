@@ -20,6 +20,7 @@ class EventRing:
     def __init__(self, megabytes: float) -> None:
         self.capacity = max(int(megabytes * 2**20) // BYTES_AN_EVENT, 2)
         self.overflowed = 0
+        self.whole_from: int | None = None  # Events before this time have been lost to overflow.
         self._columns = empty_columns(self.capacity)
         self._start = self._end = 0
         self.newest: int | None = None  # It outlives the event that set it.
@@ -29,7 +30,7 @@ class EventRing:
 
     def clear(self) -> None:
         self._start = self._end = 0
-        self.newest = None
+        self.newest = self.whole_from = None
 
     def add(self, events: Events) -> None:
         """Take a batch that is sorted by time. One that overlaps what is held is merged in."""
@@ -45,6 +46,7 @@ class EventRing:
             kept = max(self.capacity * 3 // 4 - len(events), 0)
             self.overflowed += len(self) - kept + max(len(events) - self.capacity, 0)
             self._start, events = self._end - kept, events[-self.capacity :]
+            self.whole_from = int(self._columns[0][self._start] if kept else events.t[0])
         if self._end + len(events) > min(max(3 * (len(self) + len(events)), _SHORTEST_LAP), self.capacity):
             for column in self._columns:
                 column[: len(self)] = column[self._start : self._end]

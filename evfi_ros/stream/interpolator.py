@@ -96,6 +96,7 @@ class Interpolator:
 
     def flush(self) -> list[Frame]:
         """End the input, and return the remaining frames."""
+        self._merge_late_events()
         frames = list(self.finished(ending=True))
         self.discard()
         self.pace.unreachable += len(self.pace.requests)
@@ -187,13 +188,14 @@ class Interpolator:
             # As with frames, one old batch is only late, and a second means that time went back.
             follows = self._old_events is not None and self._old_events.t[-1] < events.t[-1]
             if not follows and events.size in (None, self.supply.event_size):
+                self._merge_late_events()
                 self._old_events = events
                 return
             if self.settings.mode == "interpolate" and not self.painter.model.context:
                 yield from self.finished(ending=True)  # The waiting frames get no better events than these.
             self._restart_events()
         elif len(events):
-            self._old_events = None
+            self._merge_late_events()
         self._add_events(events)
         planned = self.schedule.planned_until
         if (
@@ -213,6 +215,14 @@ class Interpolator:
         self._maker.events_changed()
         self.supply.add(events)
         self.counts["events"] += len(events)
+
+    def _merge_late_events(self) -> None:
+        """Use an old batch that no restart followed, unless it repeats what is held."""
+        late, self._old_events = self._old_events, None
+        if late is not None and not np.array_equal(
+            self.supply.ring.between(late.t[0], late.t[-1] + 1).t[:1], late.t[:1]
+        ):
+            self._add_events(replace(late, stamp=None))
 
     def _restart_events(self) -> None:
         self.supply.restart()
@@ -242,6 +252,8 @@ class Interpolator:
                 self.schedule.planned_until = planned if planned and planned >= frame.t else None
         self._out_of_order = None
         self.schedule.keyframes.extend(Keyframe(each, self.supply.show(each)) for each in frames)
+        if self._old_events is not None and self.supply.clock.estimate(frame.t) <= self._old_events.t[-1]:
+            self._merge_late_events()  # The frames have yet to pass it, so it is late and not from a restart.
         known = self.clock_watch.problem
         self.clock_watch.note(frame.t, self.supply.reached(frame.t), self.supply.clock.speed)
         if self.clock_watch.problem and not known:

@@ -31,6 +31,7 @@ class EventSupply:
         calibration: None until it is known.
         most_events: Thin each window to about this many.
         thinned: Events left out that way.
+        starved: Windows that had lost events to a full buffer.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -42,7 +43,7 @@ class EventSupply:
         self.clock = Clock(settings.clock, Triggers(settings.trigger_channel, settings.trigger_edge))
         self.time_offset, self.lag = settings.time_offset, 0
         self.most_events: int | None = None
-        self.thinned = 0
+        self.thinned = self.starved = 0
         self.calibration: Calibration | None = None
         self.problem: str | None = None
         self.frame_size: Size | None = None
@@ -87,13 +88,8 @@ class EventSupply:
             changed, self._sensor_size = events.size != self.event_size, events.size
             if changed and self.frame_size:
                 self._resize()
-        overflowed = self.ring.overflowed
         self.clock.observe(events)
         self.ring.add(events)
-        if self.ring.overflowed and not overflowed:
-            _log.warning(
-                "the event buffer is full and drops its oldest events; if frames arrive, raise buffer_megabytes"
-            )
 
     def show(self, frame: Frame) -> Frame:
         """Return what is output for a camera's frame."""
@@ -166,6 +162,10 @@ class EventSupply:
         """Return the events in [start, end) of the sensor's clock, on the output's pixels."""
         if self.calibration is None:
             return Events.none()
+        if self.ring.whole_from is not None and start < self.ring.whole_from:
+            if not self.starved:
+                _log.warning("events that were needed did not fit in the buffer; raise buffer_megabytes")
+            self.starved += 1
         events = self.ring.between(start, end)
         if self.most_events and len(events) > self.most_events:
             kept = events[:: -(-len(events) // self.most_events)]

@@ -43,6 +43,22 @@ def test_the_order_of_the_two_topics_changes_no_pixel(rng):
     assert_same_frames(list(stream().run(mixed)), list(stream().run(simulated())))
 
 
+def test_a_late_batch_is_used_and_a_repeated_one_is_not():
+    a, b, c, d = simulated()[1::2]
+    for batches in ([a, c, b, d], [a, b, d, c], [a, b, c, b, d]):
+        assert_same_frames(list(stream().run([*batches, *frames_of(simulated())])), list(stream().run(simulated())))
+
+
+def test_a_full_buffer_matters_only_if_it_loses_events_that_are_needed():
+    def flood(start):
+        return Events(start + np.arange(200_000), *np.zeros((3, 200_000), int))
+
+    for start, starved in ((-MS, 0), (MS, 1)):
+        running = stream(buffer_megabytes=1)
+        list(running.run([flood(start), *frames_of(simulated(2))]))
+        assert (running.supply.ring.overflowed > 0, running.supply.starved) == (True, starved)
+
+
 def test_a_frame_waits_for_its_events_until_told_that_none_come():
     running = stream()
     assert times(running.push(Frame(0, STILL))) == [0]
