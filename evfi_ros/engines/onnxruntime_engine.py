@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import onnx
 import onnxruntime
 
 from evfi_ros.engines.base import Feed, Probe, Shapes
 from evfi_ros.engines.graphs import fix_shapes, split
+
+_LARGE_INPUT = 12_000_000  # Values; more than any input of realtime at 1920x1080.
 
 
 def describe(threads: int, *more: str) -> str:
@@ -20,6 +24,10 @@ class Session:
         options.log_severity_level = 3
         # Idle threads would otherwise spin between frames, on cores that the robot needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if max(map(math.prod, shapes.values())) > _LARGE_INPUT:
+            # Its own planning keeps buffers for later, which nearly doubles the memory of the published networks.
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         content = fix_shapes(part, shapes).SerializeToString()
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self._inputs = [value.name for value in part.graph.input]

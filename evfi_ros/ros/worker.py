@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import queue
 import threading
@@ -42,6 +43,8 @@ def in_background(work: Callable[[], Any]) -> Future[Any]:
             future.set_result(work())
         except Exception as error:
             future.set_exception(error)
+        # Such work leaves tens of megabytes free in this thread's heap, which glibc would keep for ever.
+        ctypes.CDLL(None).malloc_trim(0)
 
     threading.Thread(target=run, name="evfi background", daemon=True).start()
     return future
