@@ -78,7 +78,7 @@ def over_dds(case: Case, settings: Settings) -> list[Row]:
         "shed": int(reports[-1]["shed_frames"]),
         "CPU ms a frame": round(1000 * float(np.diff(cpu[steady]).mean()), 2),
         "longest gap, ms": round(1000 * float(gaps.max()), 1),
-        "latency p95, ms": float(np.median([float(report["latency_p95_ms"]) for report in busy])),
+        "latency p95, ms": round(float(np.median([float(report["latency_p95_ms"]) for report in busy])), 1),
     }
     middle, slowest = (
         float(np.median([float(report[key]) for report in busy])) for key in ("latency_ms", "latency_p99_ms")

@@ -26,6 +26,7 @@ from evfi_ros.stream.interpolator import LONGEST_INTERVAL, Interpolator
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY = 5.0
+_LONG_WORK = 0.03
 _QUICK_BUILD = 2.0  # Seconds for which frames wait for an engine, before keyframes pass through alone.
 _RETRY = 2.0  # Seconds before a backend that failed is opened again.
 _PREDICT_TIMEOUT = 0.03
@@ -39,12 +40,13 @@ def in_background(work: Callable[[], Any]) -> Future[Any]:
     future: Future[Any] = Future()
 
     def run() -> None:
+        started = time.monotonic()
         try:
             future.set_result(work())
         except Exception as error:
             future.set_exception(error)
-        # Such work leaves tens of megabytes free in this thread's heap, which glibc would keep for ever.
-        ctypes.CDLL(None).malloc_trim(0)
+        if time.monotonic() - started > _LONG_WORK:
+            ctypes.CDLL(None).malloc_trim(0)  # It leaves tens of megabytes free, which glibc would keep.
 
     threading.Thread(target=run, name="evfi background", daemon=True).start()
     return future
