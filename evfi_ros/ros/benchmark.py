@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import resource
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import rclpy
@@ -34,6 +34,10 @@ def _cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # Linux's clock of a process's CPU time.
 
 
+def _peak_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def over_dds(case: Case, settings: Settings) -> list[Row]:
     os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="LOCALHOST", ROS_DOMAIN_ID=str(100 + os.getpid() % 2))
     rclpy.init()
@@ -54,20 +58,19 @@ def over_dds(case: Case, settings: Settings) -> list[Row]:
     )
     with tempfile.TemporaryDirectory() as folder:
         recording = save(case, _SECONDS * KEYFRAME_RATE, folder)
-        node, player = (
-            _start("node", **changed_settings(settings) | {"factor": case.factor}),
-            _start("player", recording=recording),
-        )
-        deadline = time.monotonic() + _PATIENCE
+        node = _start("node", **changed_settings(settings) | {"factor": case.factor})
+        processes, deadline = [node], time.monotonic() + _PATIENCE
         try:
-            while player.poll() is None and node.poll() is None and time.monotonic() < deadline:
+            while all(process.poll() is None for process in processes) and time.monotonic() < deadline:
                 rclpy.spin_once(listener, timeout_sec=0.1)
+                if reports and len(processes) == 1:  # Only now is it certain that this process hears the node.
+                    processes.append(_start("player", recording=recording))
         finally:
-            for process in (node, player):
+            running = [process for process in processes if process.poll() is None]
+            peak = max((_peak_megabytes(process.pid) for process in running if process is node), default=None)
+            for process in running:
                 process.send_signal(signal.SIGINT)
-            node.wait()
-            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-            player.wait()
+                process.wait()
     busy = [report for report in reports if report["latency_ms"] != "nan"][1:]
     if not busy:
         raise EvfiError("the node published nothing; its own messages are above")

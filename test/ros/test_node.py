@@ -27,6 +27,7 @@ def test_a_real_recording_gives_the_offline_pixels(peer, shared):
     offline = list(Interpolator(auto_align=False).run(read(path)))
     frames, infos = peer.collect_frames(), peer.collect(CameraInfo, "interpolated/camera_info")
     node = peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.report()
     peer.run("evfi_player", recording=path)
     until(lambda: len(frames) == len(infos) == 233)
     assert_same_frames(frames, offline)
