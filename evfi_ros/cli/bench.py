@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from evfi_ros.benchmark.workload import Case, Row
-from evfi_ros.cli.common import DEFAULTS, SettingFlags, Switch, messages, print_table, with_progress
+from evfi_ros.cli.common import DEFAULTS, Colour, SettingFlags, Switch, messages, print_table, with_progress
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.files import atomic
 from evfi_ros.stream.settings import Settings, parse_size
@@ -36,7 +36,7 @@ _SIZES = ((240, 180), (346, 260), (640, 480), (1280, 720))
 def bench(
     *stages: Stage,
     size: str = "346x260",
-    colour: Annotated[bool, Parameter(name=["--colour", "--color"], negative=())] = False,
+    colour: Colour = False,
     event_rate: Annotated[float, Parameter(validator=validators.Number(gte=0.01, lte=200))] = 1.0,
     sweep: Switch = False,
     bag: Path | None = None,

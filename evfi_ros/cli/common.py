@@ -22,6 +22,7 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 SettingFlags = Annotated[Settings, Parameter(name="*", group="Settings")]
 SelectionFlags = Annotated[Selection, Parameter(name="*", group="Reading")]
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
+Colour = Annotated[bool, Parameter(name=["--colour", "--color"], negative=())]
 Switch = Annotated[bool, Parameter(negative=())]
 DEFAULTS, EVERYTHING = Settings(), Selection()
 

@@ -1,10 +1,6 @@
 """`evfi export`."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
-from evfi_ros.cli.common import DEFAULTS, Output, SettingFlags, Switch
+from evfi_ros.cli.common import DEFAULTS, Colour, Output, SettingFlags, Switch
 from evfi_ros.engines import backends, tensorrt_engine
 from evfi_ros.engines.base import Engine, compare
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
@@ -18,7 +14,7 @@ def export(
     *,
     output: Output | None = None,
     size: str = "346x260",
-    colour: Annotated[bool, Parameter(name=["--colour", "--color"], negative=())] = False,
+    colour: Colour = False,
     capability: int | None = None,
     check: Switch = False,
     force: Switch = False,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from cyclopts import Parameter, validators
 
-from evfi_ros.cli.common import Output, Switch, with_progress
+from evfi_ros.cli.common import Colour, Output, Switch, with_progress
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Frame
 from evfi_ros.recordings.formats import output_format, writing
@@ -32,7 +32,7 @@ def simulate(
     duration: Annotated[float, _Positive] = 2.0,
     size: str = "346x260",
     speed: Annotated[float, _Positive] = 1.0,
-    colour: Annotated[bool, Parameter(name=["--colour", "--color"], negative=())] = False,
+    colour: Colour = False,
     seed: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 0,
     force: Switch = False,
     event_sensor: Annotated[EventSensor, Parameter(name="*", group="Event camera")] = _EVENT_SENSOR,

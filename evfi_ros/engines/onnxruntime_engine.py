@@ -25,7 +25,7 @@ class Session:
         # Idle threads would otherwise spin between frames, on cores that the robot needs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if max(map(math.prod, shapes.values())) > _LARGE_INPUT:
-            # Its own planning keeps buffers for later, which nearly doubles the memory of the published networks.
+            # Its own planning keeps buffers for later, which costs the published networks gigabytes.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         content = fix_shapes(part, shapes).SerializeToString()

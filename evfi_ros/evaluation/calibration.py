@@ -44,7 +44,7 @@ def _evidence(items: Iterable[Item], supply: EventSupply) -> Iterator[Evidence]:
 
     def take() -> Evidence:
         first, second = keyframes.popleft(), keyframes[0]
-        start, end = (supply.clock_time(keyframe) - supply.total_offset for keyframe in (first, second))
+        start, end = (supply.event_time(keyframe) for keyframe in (first, second))
         events = supply.ring.between(start - REACH, end + REACH)
         supply.ring.discard_before(end - REACH)
         return Evidence.copied(first.original.image, second.original.image, start, end, events)

@@ -71,7 +71,7 @@ class AutoAlign:
         return self._sensor_time(self._keyframes[0]) - REACH if self._keyframes else np.inf
 
     def _sensor_time(self, keyframe: Keyframe) -> int:
-        return self._supply.clock_time(keyframe) - self._supply.total_offset - self._supply.lag
+        return self._supply.event_time(keyframe) - self._supply.lag
 
     def observe(self, keyframes: Sequence[Keyframe], known_until: int) -> None:
         """Learn from what has happened up to `known_until`. Most calls find nothing to do."""

@@ -147,7 +147,7 @@ class Interpolator:
             self.aligner.observe(schedule.keyframes, schedule.known_until)
         if schedule.oldest_needed:
             schedule.forget(schedule.oldest_needed)
-            needed = supply.clock_time(schedule.keyframes[0]) - supply.total_offset
+            needed = supply.event_time(schedule.keyframes[0])
             needed = int(min(needed, self.aligner.needs_events_from)) if self.aligner else needed
             # A time beyond the newest event is from before a restart, and must not cost the new events.
             if supply.ring.newest is not None and needed <= supply.ring.newest:

@@ -22,7 +22,7 @@ def intervals(items: Iterable[Item], settings: Settings) -> Iterator[tuple[Event
     def release() -> tuple[Events, Frame]:
         nonlocal previous
         keyframe = waiting.popleft()
-        start, end = (supply.clock_time(each) - supply.total_offset for each in (previous or keyframe, keyframe))
+        start, end = (supply.event_time(each) for each in (previous or keyframe, keyframe))
         events = Events.join([supply.window(start, end)])
         if previous and len(events):
             stretch = (keyframe.t - previous.t) / (end - start)

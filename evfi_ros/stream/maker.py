@@ -54,7 +54,7 @@ class Maker:
 
     def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
         """Return the same objects for as long as their times hold, by which shared work is recognised."""
-        times = [self._supply.clock_time(keyframe) - self._supply.total_offset for keyframe in keyframes]
+        times = [self._supply.event_time(keyframe) for keyframe in keyframes]
         steps = zip(pairwise(times), pairwise(keyframes), strict=True)
         if any(not 0.5 < (b - a) / (second.t - first.t) < 2 for (a, b), (first, second) in steps):
             # The clock has jumped between them: go by the newest.

@@ -149,7 +149,11 @@ class EventSupply:
         self.clock.recognise(t + self._to_middle - self.total_offset, same_grid=self.event_size == self.frame_size)
         return t + self.ring.newest + self.total_offset - self.clock.horizon(t + self._to_middle)
 
-    def clock_time(self, keyframe: Keyframe) -> int:
+    def event_time(self, keyframe: Keyframe) -> int:
+        """Return the time that the events of a keyframe's mid-exposure carry."""
+        return self._clock_time(keyframe) - self.total_offset
+
+    def _clock_time(self, keyframe: Keyframe) -> int:
         """Return a keyframe's mid-exposure on the event sensor's clock."""
         if keyframe.sensor_t is None:
             if self.ring.newest is None:
