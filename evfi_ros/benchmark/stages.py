@@ -92,7 +92,7 @@ def network(name: str, case: Case, settings: Settings) -> list[Row]:
         checkpoints.store(weights := Path(folder, "random.safetensors"), name, checkpoints.build(name, {}))
         order = Painter(settings.model_copy(update={"weights": weights})).order(case.size, colour=True)
         engines = (
-            backends.open_engine(backends.routes(settings.backend), order),
+            backends.open_engine(backends.routes(settings.backend, order.weights), order),
             backends.torch_eager(order, "cuda" if has_gpu() else "cpu"),
         )
     ours, eager = seconds_each(*(lambda engine=engine: order.probe.run(engine) for engine in engines))

@@ -35,7 +35,7 @@ def export(
     if output is None:
         if capability:
             raise EvfiError("--capability needs an output: -o FILE.engine")
-        engine = backends.open_engine(backends.routes(settings.backend), order)
+        engine = backends.open_engine(backends.routes(settings.backend, order.weights), order)
         print(f"ready for {size} on {engine.description}")
         if check:
             _check(engine, order)
@@ -51,7 +51,7 @@ def export(
                 _check(OnnxRuntimeEngine(order.graph, order.probe, 1), order)
         else:
             if check or not capability:
-                backends.routes("tensorrt")
+                backends.routes("tensorrt", order.weights)
             content = tensorrt_engine.compile_plans(order.graph, order.probe, capability)
             if check:
                 _check(tensorrt_engine.TensorRtEngine(content, order.probe), order)
@@ -62,7 +62,7 @@ def export(
 
 def _check(engine: Engine, order: backends.Order) -> None:
     """The reference is FP32 on the CPU: torch, or ONNX Runtime where the engine is not that itself."""
-    by_torch = engine.description.startswith("onnxruntime")
+    by_torch = isinstance(engine, OnnxRuntimeEngine)
     reference = backends.torch_eager(order) if by_torch else backends.onnxruntime_cpu(order)
     difference = compare(engine, reference, order.probe)
     print(f"check passed: {255 * difference:.4f} grey levels from {reference.description}, on average")

@@ -15,10 +15,11 @@ import onnx
 from evfi_ros.engines import tensorrt_engine
 from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu
-from evfi_ros.engines.fused import engine as fused
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
+from evfi_ros.networks.label import Label
+from evfi_ros.networks.realtime.constants import FRAME_STEPS, SHARED_STEPS
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
@@ -53,11 +54,24 @@ def onnxruntime_cpu(order: Order) -> Engine:
     return OnnxRuntimeEngine(order.graph, order.probe, order.cpu_threads)
 
 
-def _fastest_on_cpu(order: Order) -> Engine:
-    label = order.weights.label
-    if label.model == "realtime" and fused.fits(label.options["frame_steps"]):
-        return fused.FusedEngine(order.graph, order.probe, order.cpu_threads)
-    return onnxruntime_cpu(order)
+def fused(order: Order) -> Engine:
+    from evfi_ros.engines.fused.engine import FusedEngine
+
+    with blame(order.weights.path):
+        return FusedEngine(order.weights, order.mode, order.probe, order.cpu_threads)
+
+
+def _has_fused_kernels(label: Label) -> bool:
+    """They are written for the layout of the shipped network. Widths, and the depths of the motion steps, are free."""
+    plans = {"shared_steps": SHARED_STEPS, "frame_steps": FRAME_STEPS}
+    return (
+        label.model == "realtime"
+        and label.options["fusion"][1] == 1
+        and all(
+            [tuple(step[:2]) for step in label.options[name]] == [step[:2] for step in plan]
+            for name, plan in plans.items()
+        )
+    )
 
 
 def torch_eager(order: Order, device: str = "cpu") -> Engine:
@@ -106,18 +120,25 @@ class Route:
         return "needs an NVIDIA GPU and its driver, and found none" if self.needs_gpu and not has_gpu() else None
 
 
-def routes(backend: str) -> list[Route]:
-    """Return the ways to run on `backend` that this machine has, fastest first."""
+def routes(backend: str, weights: Weights) -> list[Route]:
+    """Return the ways to run `weights` on `backend` that this machine has, fastest first."""
     trt = tensorrt_engine.installed() or "tensorrt"
     table = [
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
         Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
         Route("torch", "torch on CUDA in FP32", lambda order: torch_eager(order, "cuda"), ("torch",), True),
-        Route("onnxruntime", "ONNX Runtime", _fastest_on_cpu),
+        Route("numba", "Numba", fused),
+        Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]
     wanted = [route for route in table if backend in ("auto", route.backend)]
+    if not _has_fused_kernels(weights.label):
+        wanted = [route for route in wanted if route.backend != "numba"]
+        if not wanted:
+            raise EvfiError("the numba backend runs only realtime, at the shipped scales; use backend=auto")
+    if weights.is_onnx and backend == "auto":
+        wanted = [route for route in wanted if route.backend != "torch"]
     usable = [route for route in wanted if route.obstacle() is None]
     if not usable:
         raise EvfiError(f"the {backend} backend {wanted[-1].obstacle()}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -20,15 +20,25 @@ TOLERANCE = 1e-3
 
 
 class Engine(Protocol):
-    """A network, ready for inputs of one size."""
+    """A network, ready for inputs of one size. It can work on `draws_at_once` frames side by side."""
 
     description: str
+    draws_at_once: int = 1
 
     def share(self, feed: Feed) -> None:
         """Take the inputs that hold for every following `draw`."""
 
     def draw(self, feed: Feed) -> Feed:
         """Return the `RESULTS` that the network has. They are valid until the next call."""
+
+    def draw_all(self, times: Sequence[int], inputs: Callable[[int], Feed], take: Callable[[int, Feed], None]) -> None:
+        """Pass the results for each time to `take`. Both functions may be called from several threads at once."""
+        for t in times:
+            take(t, self.draw(inputs(t)))
+
+
+def on_cpu(library: str, threads: int) -> str:
+    return f"{library} (CPU, {threads} thread{'s' * (threads > 1)})"
 
 
 @dataclass(frozen=True)

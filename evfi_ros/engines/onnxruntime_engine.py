@@ -7,14 +7,10 @@ import math
 import onnx
 import onnxruntime
 
-from evfi_ros.engines.base import Feed, Probe, Shapes
+from evfi_ros.engines.base import Engine, Feed, Probe, Shapes, on_cpu
 from evfi_ros.engines.graphs import fix_shapes, split
 
 _LARGE_INPUT = 12_000_000  # Values; more than any input of realtime at 1920x1080.
-
-
-def describe(threads: int, *more: str) -> str:
-    return " ".join([f"onnxruntime {onnxruntime.__version__}", *more, f"(CPU, {threads} thread{'s' * (threads > 1)})"])
 
 
 class Session:
@@ -38,9 +34,9 @@ class Session:
         return dict(zip(self._outputs, results, strict=True))
 
 
-class OnnxRuntimeEngine:
+class OnnxRuntimeEngine(Engine):
     def __init__(self, graph: onnx.ModelProto, probe: Probe, threads: int) -> None:
-        self.description = describe(threads)
+        self.description = on_cpu(f"onnxruntime {onnxruntime.__version__}", threads)
         shared_part, frame_part = split(graph)
         self._share = Session(shared_part, probe.shapes, threads) if shared_part else None
         self.share(probe.shared)

@@ -71,7 +71,7 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
     return safetensors.numpy.save(plans)
 
 
-class TensorRtEngine:
+class TensorRtEngine(Engine):
     def __init__(self, plans: bytes, probe: Probe) -> None:
         trt, logger = _library()
         self.description = f"{trt.__name__} {trt.__version__} ({describe_gpu()[0]}, FP16)"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from evfi_ros.engines.base import RESULTS, Feed, Probe
+from evfi_ros.engines.base import RESULTS, Engine, Feed, Probe
 from evfi_ros.files import cache_folder
 from evfi_ros.networks.base import Network, Tensors
 
@@ -22,7 +22,7 @@ def _true_fp32() -> Iterator[None]:
         yield
 
 
-class EagerEngine:
+class EagerEngine(Engine):
     """Plain FP32 torch, which is also the reference for the other torch engines."""
 
     def __init__(self, network: Network, device: str) -> None:
@@ -81,7 +81,7 @@ def _through_tensorrt(stage: Stage) -> Stage:
     return torch.compile(stage, backend="torch_tensorrt", dynamic=False, options=options)  # type: ignore[arg-type]
 
 
-class CudaGraphEngine:
+class CudaGraphEngine(Engine):
     @torch.no_grad()
     def __init__(self, network: Network, probe: Probe, *, tensorrt: bool) -> None:
         how = "Torch-TensorRT, CUDA graphs" if tensorrt else "CUDA graphs"

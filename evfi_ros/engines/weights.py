@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
+import safetensors.numpy
 
 from evfi_ros.engines.base import Probe
 from evfi_ros.errors import EvfiError, blame, require
 from evfi_ros.files import atomic, cache_folder
+from evfi_ros.items import Array
 from evfi_ros.networks import label
 from evfi_ros.shipped import MODELS
 
@@ -58,6 +60,15 @@ class Weights:
     @property
     def network(self) -> Network:
         return self._loaded[1]
+
+    def tensors(self, mode: str) -> dict[str, Array]:
+        """Return the parameters of one of `realtime`'s modes."""
+        if self.is_onnx:
+            tensors = {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(self.path).graph.initializer}
+        else:
+            tensors = safetensors.numpy.load_file(self.path)
+        prefix = "network." if self.is_onnx else f"{mode}."
+        return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
 
     def graph(self, mode: str, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
         """Return the ONNX graph: the file itself, the shipped one, or one exported now and kept in the cache."""

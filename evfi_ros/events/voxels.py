@@ -68,8 +68,10 @@ def _clear_hot_pixels(counts: Array) -> None:
     """A lens spreads every real change over several pixels; a pixel that far outdoes all around it is hot."""
     height, width = counts.shape[1:]
     for y in range(height):
-        darker, brighter = counts[0, y], counts[1, y]
+        darker, brighter, busy = counts[0, y], counts[1, y], False
         for x in range(width):
+            busy |= darker[x] + brighter[x] > np.float32(_LONE_EVENTS)
+        for x in range(width if busy else 0):
             own = darker[x] + brighter[x]
             if own > _LONE_EVENTS:
                 around = -own

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from evfi_ros.items import SECOND, Events, Frame, Item
 from evfi_ros.stream.auto_align import AutoAlign
 from evfi_ros.stream.maker import Maker
 from evfi_ros.stream.painter import Painter
-from evfi_ros.stream.schedule import InterpolateSchedule, Job, Keyframe, Pace, PredictSchedule, Schedule
+from evfi_ros.stream.schedule import InterpolateSchedule, Keyframe, Pace, PredictSchedule, Schedule
 from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, Settings
 from evfi_ros.stream.supply import EventSupply
 
@@ -128,8 +128,10 @@ class Interpolator:
         """Yield whatever is ready. After an error, calling this again goes on with the next frame."""
         schedule = self.schedule
         while schedule.queue or self._plan(ending=ending):
+            if jobs := schedule.take_jobs(self.painter.draws_at_once):
+                schedule.queue.extendleft(reversed(self._maker.make(jobs, confidence=self.settings.confidence)))
             if schedule.queue:
-                yield self._finish(schedule.queue.popleft())
+                yield self._finish(cast("Frame", schedule.queue.popleft()))
 
     def discard(self) -> None:
         """Forget all frames and events that are held. The engine and the alignment stay."""
@@ -158,14 +160,12 @@ class Interpolator:
     def _makes_frames(self) -> bool:
         return bool(self.pace.factor > 1 or self.pace.rate or self.pace.requests or self.counts["made"])
 
-    def _finish(self, step: Frame | Job) -> Frame:
-        if isinstance(step, Frame):
-            self.counts["keyframes"] += 1
-            confidence = np.zeros(step.image.shape[:2], np.float32) if self.settings.confidence else None
-            return replace(step, image=step.image.copy(), confidence=confidence)
-        frame = self._maker.make(step, confidence=self.settings.confidence)
-        self.counts["made"] += 1
-        return frame
+    def _finish(self, frame: Frame) -> Frame:
+        self.counts["made" if frame.synthesized else "keyframes"] += 1
+        if frame.synthesized:
+            return frame
+        confidence = np.zeros(frame.image.shape[:2], np.float32) if self.settings.confidence else None
+        return replace(frame, image=frame.image.copy(), confidence=confidence)
 
     def _complete(self, t: int) -> bool:
         overdue = self.schedule.keyframes[-1].t - t >= self.settings.max_wait * SECOND

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -26,31 +27,36 @@ class Maker:
     def events_changed(self) -> None:
         self._window = None
 
-    def make(self, job: Job, *, confidence: bool) -> Frame:
+    def make(self, jobs: Sequence[Job], *, confidence: bool) -> list[Frame]:
+        """Do some jobs of one interval, or one prediction."""
+        job = jobs[0]
         model, frames = self._painter.model, self._on_sensor_clock(job.keyframes)
         if model.mode == "predict":
             t = frames[-1].t + job.t - job.keyframes[-1].t
             # With one keyframe so far, the scene is taken to have been still before it.
             pair = frames if len(frames) > 1 else [replace(frames[0], t=frames[0].t - _ASSUMED_INTERVAL), frames[0]]
-            made = self._painter.paint(pair, self._events(frames[0].t, t), t, confidence=confidence)
+            made = self._painter.paint_all(pair, self._events(frames[0].t, t), [t], confidence=confidence)
         else:
             (start, end), (first, second) = job.keyframes[job.first : job.first + 2], frames[job.first : job.first + 2]
-            t = first.t + (job.t - start.t) * (second.t - first.t) // (end.t - start.t)
+            times = [first.t + (each.t - start.t) * (second.t - first.t) // (end.t - start.t) for each in jobs]
             events = self._events(frames[0].t, frames[-1].t)
             if model.midpoint_only:
                 eighth = nearest_eighth(start.t, end.t, job.t)
                 assert eighth is not None
-                made = self._halving.frame(
-                    frames, job.first, eighth, t, lambda k, at: self._painter.paint(k, events, at)
-                )
+                paint = self._painter.paint
+                made = [self._halving.frame(frames, job.first, eighth, times[0], lambda k, at: paint(k, events, at))]
             else:
                 indices = range(job.first - model.context, job.first + 2 + model.context)
                 around = [frames[min(max(index, 0), len(frames) - 1)] for index in indices]
-                made = self._painter.paint(around, events, t, confidence=confidence)
-        if made.confidence is not None:
-            seen = self._supply.calibration is not None if self._supply.coverage is None else self._supply.coverage
-            made.confidence[...] += np.logical_not(seen) * np.float32(_UNSEEN_ERROR * np.iinfo(made.image.dtype).max)
-        return replace(made, t=job.t)
+                made = self._painter.paint_all(around, events, times, confidence=confidence)
+        return [self._finished(frame, each.t) for frame, each in zip(made, jobs, strict=True)]
+
+    def _finished(self, made: Frame, t: int) -> Frame:
+        if made.confidence is None:
+            return replace(made, t=t)
+        seen = self._supply.calibration is not None if self._supply.coverage is None else self._supply.coverage
+        unseen = np.logical_not(seen) * np.float32(_UNSEEN_ERROR * np.iinfo(made.image.dtype).max)
+        return replace(made, t=t, confidence=made.confidence + unseen)
 
     def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
         """Return the same objects for as long as their times hold, by which shared work is recognised."""

@@ -12,7 +12,7 @@ from evfi_ros.engines.backends import Order, Route, give_up, open_engine, routes
 from evfi_ros.engines.base import Engine, Feed
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.items import Events, Frame, Size
+from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.shipped import MODELS as SHIPPED
 from evfi_ros.stream.models import MODELS
 from evfi_ros.stream.models.base import picture
@@ -44,11 +44,10 @@ class Painter:
             raise EvfiError(f"{label.model} cannot predict, because it needs the next keyframe; use model=realtime")
         if label.mode not in (None, settings.mode):
             raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
-        self._routes = routes(settings.backend)
-        if self.weights.is_onnx and settings.backend == "auto":
-            self._routes = [route for route in self._routes if route.backend != "torch"]
+        self._routes = routes(settings.backend, self.weights)
         self._engine: tuple[tuple[int, ...], Engine] | None = None
         self._shared: tuple[object, ...] = ()
+        self._feeds: dict[int | str, Feed] = {}  # The latest inputs, whose memory is used again.
         self._trust = 1.0
 
     @property
@@ -71,26 +70,53 @@ class Painter:
     def prepare(self, frame: Frame) -> Engine:
         """Return the engine for frames like this one, building it if need be."""
         if self._engine is None or not self.is_prepared(frame):
-            self._engine, self._shared = None, ()
+            self._engine, self._shared, self._feeds = None, (), {}
             engine = open_engine(self._routes, self.order(frame.size, colour=frame.image.ndim == 3))
             self._engine = frame.image.shape, engine
         return self._engine[1]
 
-    def paint(self, keyframes: Sequence[Frame], events: Events, t: int, *, confidence: bool = False) -> Frame:
-        """Return the frame at `t`. Work is shared with the call before if `keyframes` are the same objects."""
+    @property
+    def draws_at_once(self) -> int:
+        return self._engine[1].draws_at_once if self._engine else 1
+
+    def paint(self, keyframes: Sequence[Frame], events: Events, t: int) -> Frame:
+        return self.paint_all(keyframes, events, [t])[0]
+
+    def paint_all(
+        self, keyframes: Sequence[Frame], events: Events, times: Sequence[int], *, confidence: bool = False
+    ) -> list[Frame]:
+        """Return the frames at `times`. Work is shared with the call before if `keyframes` are the same objects."""
+        made: dict[int, Frame] = {}
+        slots = {t: slot for slot, t in enumerate(sorted(set(times)))}
+
+        def inputs(t: int) -> Feed:
+            self._feeds[slots[t]] = self.model.frame_inputs(keyframes, events, t, self._feeds.get(slots[t]))
+            return self._feeds[slots[t]]
+
+        def take(t: int, results: Feed) -> None:
+            made[t] = self._frame(keyframes, t, results["image"], results["error"] if confidence else None)
+
         while True:
             engine = self.prepare(keyframes[0])
             try:
                 with blame(engine.description):
-                    results = self._run(engine, tuple(keyframes), events, t)
-                break
+                    if tuple(keyframes) != self._shared:
+                        self._shared = ()
+                        self._feeds["shared"] = self.model.shared_inputs(keyframes, events, self._feeds.get("shared"))
+                        engine.share(self._feeds["shared"])
+                        self._shared, self._trust = tuple(keyframes), self.model.trust(keyframes, events)
+                    engine.draw_all(list(slots), inputs, take)
+                return [made[t] for t in times]
             except EvfiError as error:
                 self._engine = None
                 give_up(self._routes, error)
+
+    def _frame(self, keyframes: Sequence[Frame], t: int, planes: Array, error: Array | None) -> Frame:
+        if not np.isfinite(planes[..., ::7, ::7]).all():
+            raise EvfiError("gave a picture that is not finite")
         like = keyframes[0].image
-        error_map = results["error"][0, 0, : like.shape[0], : like.shape[1]] if confidence else None
-        expected = None if error_map is None else error_map * np.float32(np.iinfo(like.dtype).max)
-        image = picture(results["image"], like)
+        image, white = picture(planes, like), np.float32(np.iinfo(like.dtype).max)
+        expected = None if error is None else error[0, 0, : like.shape[0], : like.shape[1]] * white
         if self._trust < 1:
             first, second = keyframes
             share = min((t - first.t) / (second.t - first.t), 1)
@@ -99,12 +125,3 @@ class Painter:
                 expected += (1 - self._trust) * np.atleast_3d(cv2.absdiff(image, plain)).mean(axis=2, dtype=np.float32)
             image = cv2.addWeighted(image, self._trust, plain, 1 - self._trust, 0)
         return Frame(t, image, synthesized=True, confidence=expected)
-
-    def _run(self, engine: Engine, keyframes: tuple[Frame, ...], events: Events, t: int) -> Feed:
-        if keyframes != self._shared:
-            engine.share(self.model.shared_inputs(keyframes, events))
-            self._shared, self._trust = keyframes, self.model.trust(keyframes, events)
-        results = engine.draw(self.model.frame_inputs(keyframes, events, t))
-        if not np.isfinite(results["image"][..., ::7, ::7]).all():
-            raise EvfiError("gave a picture that is not finite")
-        return results

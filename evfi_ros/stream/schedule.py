@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import SECOND, Frame
@@ -99,6 +100,16 @@ class Schedule:
         """Go on after `t`, with keyframes that have been output already."""
         self.keyframes, self._taken = keyframes, len(keyframes)
         self.planned_until = max(keyframes[-1].t, t or keyframes[-1].t)
+
+    def take_jobs(self, threads: int) -> list[Job]:
+        """Take jobs from the front of the queue: one for each thread, or all if fewer than that would be left."""
+        jobs = [step for step in islice(self.queue, 2 * threads) if isinstance(step, Job)]
+        if not jobs or jobs[0] is not self.queue[0]:
+            return []
+        jobs = jobs if len(jobs) < 2 * threads else jobs[:threads]
+        for _ in jobs:
+            self.queue.popleft()
+        return jobs
 
     def forget(self, count: int) -> None:
         del self.keyframes[:count]

@@ -43,7 +43,7 @@ class Settings(BaseModel):
     weights: Path | None = Field(
         None, description="Our `.safetensors` or `.onnx` file, or the authors' checkpoint. Default: the shipped one."
     )
-    backend: Literal["auto", "tensorrt", "torch", "onnxruntime"] = Field(
+    backend: Literal["auto", "tensorrt", "torch", "numba", "onnxruntime"] = Field(
         "auto", description="What runs the network. `auto` takes the fastest that works."
     )
     engine: Path | None = Field(

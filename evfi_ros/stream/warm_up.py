@@ -16,7 +16,7 @@ from evfi_ros.stream.painter import Painter
 def warm_up(painter: Painter) -> None:
     model, size = painter.model, (32, 32)
     order = painter.order(size, colour=False)
-    if model.any_size and painter.route.backend == "onnxruntime":
+    if painter.route.backend == "numba":
         painter.route.open(order)
     PixelMap(Calibration(np.eye(3)), size, View.of(size))(Events.none())
     blank = np.zeros(size, np.uint8)
@@ -25,4 +25,4 @@ def warm_up(painter: Painter) -> None:
     evidence.sums(0, size, 1)
     for dtype in (np.uint8, np.uint16):
         image = np.zeros(size, dtype)
-        picture(model.planes(Frame(0, image)), image)
+        picture(model.pictures(["image"], [Frame(0, image)], None)["image"], image)

@@ -26,7 +26,7 @@ class Example:
         """Return the stream's own inputs, with the `truth` and the mask of `valid` pixels."""
         feed = model.shared_inputs(self.keyframes, self.events)
         feed |= model.frame_inputs(self.keyframes, self.events, self.truth.t)
-        feed["truth"] = model.planes(self.truth, feed["first"].shape[1])
+        feed |= model.pictures(["truth"], [self.truth], None, feed["first"].shape[1])
         feed["valid"] = np.zeros_like(feed["truth"][:, :1])
         feed["valid"][..., : self.truth.size[1], : self.truth.size[0]] = 1
         first, second = self.keyframes[model.context : model.context + 2]

@@ -10,7 +10,6 @@ from evfi_ros import EvfiError, Interpolator
 from evfi_ros.engines import backends, onnxruntime_engine, tensorrt_engine
 from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
-from evfi_ros.engines.fused.engine import FusedEngine
 from evfi_ros.engines.graphs import fix_shapes, half_precision, split
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
 from evfi_ros.stream.painter import Painter
@@ -31,22 +30,6 @@ def test_the_shipped_graphs_are_the_shipped_weights(mode, size, colour):
     pytest.importorskip("torch")
     wanted = order(size, colour=colour, mode=mode)
     assert compare(backends.onnxruntime_cpu(wanted), backends.torch_eager(wanted), wanted.probe) < 1e-5
-
-
-@pytest.mark.parametrize("mode", ["interpolate", "predict"])
-@pytest.mark.parametrize(("size", "colour"), [((100, 70), False), ((33, 210), True), ((3, 1), False)])
-@pytest.mark.parametrize("still", [False, True])
-def test_the_fused_engine_gives_what_the_graph_does(mode, size, colour, still):
-    wanted = order(size, colour=colour, mode=mode)
-    shared, frame = wanted.probe.shared, wanted.probe.frame
-    frame["phase"] -= 0.17
-    if still:
-        shared["second"][..., :64, :] = shared["first"][..., :64, :]
-        shared["counts"][..., :64, :] = frame["since"][..., :64, 1:] = 0
-    engines = FusedEngine(wanted.graph, wanted.probe, 1), backends.onnxruntime_cpu(wanted)
-    fused, plain = (engine.draw(frame) for engine in engines)
-    np.testing.assert_allclose(fused["image"], plain["image"], atol=0.25 / 255)
-    np.testing.assert_allclose(fused["error"], plain["error"], rtol=0.01)
 
 
 def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
@@ -115,7 +98,8 @@ class TestEngineCache:
         monkeypatch.setattr(backends.Route, "obstacle", lambda route: "none" if route.backend == "torch" else None)
 
     def open(self, size=(64, 48)):
-        return backends.open_engine(backends.routes("tensorrt"), order(size))
+        wanted = order(size)
+        return backends.open_engine(backends.routes("tensorrt", wanted.weights), wanted)
 
     def test_it_compiles_once_for_each_size_and_gpu(self):
         self.open(), self.open(), self.open((80, 48))
@@ -143,8 +127,8 @@ class TestEngineCache:
             self.open()
         with caplog.at_level(logging.WARNING):
             frames = list(Interpolator().run(simulated()))
-        assert "FALLING BACK to ONNX Runtime" in caplog.text
-        assert_same_frames(frames, list(Interpolator(backend="onnxruntime").run(simulated())))
+        assert "FALLING BACK to Numba" in caplog.text
+        assert_same_frames(frames, list(Interpolator(backend="numba").run(simulated())))
         assert not list(tmp_path.iterdir())
 
     def test_auto_also_falls_back_when_an_engine_fails_later(self):

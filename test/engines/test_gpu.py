@@ -31,13 +31,13 @@ def test_a_stream_on_the_gpu_gives_the_cpu_pictures(backend, mode, colour):
 @pytest.mark.parametrize("name", ["evfia", "cbmnet", "cbmnet_large"])
 def test_the_published_networks_match_the_cpu(oracle, backend, name):
     order = Painter(Settings(weights=oracle(name)["weights"])).order((120, 56), colour=True)
-    engine = backends.routes(backend)[0].open(order)
+    engine = backends.routes(backend, order.weights)[0].open(order)
     assert compare(engine, backends.torch_eager(order), order.probe) < 1e-3
 
 
 def test_half_precision_does_not_overflow_at_1280x720(oracle):
     order = Painter(Settings(weights=oracle("cbmnet_large")["weights"])).order((1280, 720), colour=True)
-    engine = backends.routes("torch")[0].open(order)
+    engine = backends.routes("torch", order.weights)[0].open(order)
     assert compare(engine, backends.torch_eager(order, "cuda"), order.probe) < 1e-3
 
 

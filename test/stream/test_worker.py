@@ -20,28 +20,28 @@ from support.clips import MS, simulated
 class Running:
     def __init__(self, monkeypatch, **options):
         self.frames, self.sent, self.delay, self.fails = [], 0, 0.0, False
-        self.may_build, build = threading.Event(), backends._fastest_on_cpu
+        self.may_build, build = threading.Event(), backends.fused
         self.may_build.set()
 
         def open_engine(order):
             self.may_build.wait()
             engine = build(order)
-            draw = engine.draw
+            draw = engine.draw_all
 
-            def troubled_draw(feed):
+            def troubled_draw(*arguments):
                 time.sleep(self.delay)
                 if self.fails:
                     raise RuntimeError("the device is gone")
-                return draw(feed)
+                return draw(*arguments)
 
-            engine.draw = troubled_draw
+            engine.draw_all = troubled_draw
             return engine
 
-        list(Interpolator(backend="onnxruntime").run(simulated(2)))  # Compiles the kernels.
-        monkeypatch.setattr(backends, "_fastest_on_cpu", open_engine)
+        list(Interpolator(backend="numba").run(simulated(2)))  # Compiles the kernels.
+        monkeypatch.setattr(backends, "fused", open_engine)
         monkeypatch.setattr(worker_module, "_RETRY", 0.2)
         monkeypatch.setattr(worker_module, "_QUICK_BUILD", 0.2)
-        stream = Interpolator(backend="onnxruntime", threads=1)
+        stream = Interpolator(backend="numba", threads=1)
         self.worker = worker_module.Worker(stream, NodeOptions(**options), lambda frame, *_: self.frames.append(frame))
 
     def send_until(self, condition):

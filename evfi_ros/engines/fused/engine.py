@@ -1,112 +1,182 @@
-"""Cuts the convolutions out of `realtime`'s ONNX graph, and runs the kernels between them."""
+"""`RealtimeMode.share` and `draw`, as calls of the kernels on memory that is allocated once."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
 
+import numba
 import numpy as np
-import onnx
 
-from evfi_ros.engines.base import Feed, Probe
-from evfi_ros.engines.fused import kernels
-from evfi_ros.engines.fused.planes import enlarged, halved
-from evfi_ros.engines.graphs import SHARED_PREFIX, between, split
-from evfi_ros.engines.onnxruntime_engine import Session, describe
+from evfi_ros.engines.base import Engine, Feed, Probe, on_cpu
+from evfi_ros.engines.fused import events
+from evfi_ros.engines.fused.contrast import ContrastFit
+from evfi_ros.engines.fused.convolutions import as_planes
+from evfi_ros.engines.fused.fusion import Fusion
+from evfi_ros.engines.fused.layers import Layers, Perceptron
+from evfi_ros.engines.fused.motion import MAPS, Moment, Step
+from evfi_ros.engines.fused.planes import Planes, add_enlarged, allocate, fill_pyramid, halve, pyramid, widen, with_room
+from evfi_ros.engines.fused.turns import Turns
+from evfi_ros.engines.weights import Weights
 from evfi_ros.items import Array
-from evfi_ros.networks.realtime.constants import BINS
+from evfi_ros.networks.realtime.constants import BINS, HIDDEN, SUMMARY
 
-_SCALES = (8, 4, 2)
-
-
-def fits(frame_steps: Sequence[Sequence[int]]) -> bool:
-    """Return whether a network has the steps that the kernels are written for. Widths and depths are free."""
-    return [tuple(step[:2]) for step in frame_steps] == [(scale, 2) for scale in _SCALES]
+_CELLS = (4, 8, 16)
 
 
-class _Block:
-    """The part of the graph from some tensors to others. It is opened at the first call, which gives the shapes."""
+@dataclass(frozen=True)
+class _Design:
+    """A network, with the `options` of `Realtime`, for keyframes of `shape` (colours, height, width)."""
 
-    def __init__(self, graph: onnx.ModelProto, inputs: list[str], outputs: list[str], threads: int) -> None:
-        self._part, self._inputs, self._threads = between(graph, inputs, outputs), inputs, threads
-        self._session: Session | None = None
-
-    def __call__(self, *inputs: Array) -> list[Array]:
-        feed = {name: x[None] for name, x in zip(self._inputs, inputs, strict=True)}
-        if self._session is None:
-            self._session = Session(self._part, {name: x.shape for name, x in feed.items()}, self._threads)
-        return [x[0] for x in self._session(feed).values()]
+    layers: Layers
+    options: Mapping[str, Any]
+    predicts: bool
+    shape: tuple[int, ...]
 
 
-class FusedEngine:
-    def __init__(self, graph: onnx.ModelProto, probe: Probe, threads: int) -> None:
-        self.description = describe(threads, "and Numba")
-        layers = {
-            node.input[1].removeprefix("network.").removesuffix(".weight"): node
-            for node in graph.graph.node
-            if "Conv" in node.op_type
-        }
+class _Steps:
+    """Motion steps from coarse to fine, and the pyramids that they read besides the keyframes'."""
 
-        def block(module: str, *entries: str) -> _Block:
-            head = layers[f"{module}.head"]
-            results = [head.output[0]] if module == "fusion" else [head.output[0], head.input[0]]
-            return _Block(graph, [layers[f"{module}.from_{entry}"].input[0] for entry in entries], results, threads)
+    def __init__(self, design: _Design, name: str, inherited: int) -> None:
+        plan, (_, height, width) = design.options[name], design.shape
+        self.widths = [inherited, *(step[2] for step in plan)]
+        self._steps = [Step(design.layers / name / i, x, self.widths[i], (height, width)) for i, x in enumerate(plan)]
+        self._maps, self.motion = pyramid(MAPS + BINS, height, width, *_CELLS), pyramid(4, height, width, *_CELLS)
+        self.bins = pyramid(BINS, height, width, 2) | {cell: maps[MAPS:] for cell, maps in self._maps.items()}
+        self._wide = {cell: allocate(4, height // cell // 2, width // cell) for cell in _CELLS[:-1]}
+        self.retimed = allocate(1, height // 2, width // 2)
 
-        retime, shared_part = layers["retime"], split(graph)[0]
-        assert shared_part is not None
-        self._share = Session(shared_part, probe.shapes, threads)
-        self._timing = _Block(graph, [f"{SHARED_PREFIX}summary", "phase"], [retime.input[0], retime.output[0]], 1)
-        self._steps = [block(f"frame_steps.{index}", "pictures", "motion", "before", "summary") for index in range(3)]
-        self._fusion = block("fusion", "pictures", "bins", "motion", "view")
+    def read_bins(self, bins: Planes, interval: _Interval, retiming: Array) -> None:
+        events.read_bins(bins, interval.brighter - interval.darker, as_planes(retiming), self.bins[2], self.retimed)
+        fill_pyramid(self.bins)
 
-        _, colours, height, width = probe.shapes["first"]
+    def add_coarser(self, base: Planes, coarser: Planes, weight: float, cell: int, result: Planes) -> None:
+        widen(coarser, self._wide[cell])
+        add_enlarged(base, self._wide[cell], weight, result)
 
-        def planes(*counts: int, scale: int = 1) -> Array:
-            return np.empty((*counts, height // scale, width // scale), np.float32)
+    def __call__(
+        self, interval: _Interval, starts: dict[int, Planes], features: Planes, guides: dict[int, Planes], at: Moment
+    ) -> list[Planes]:
+        """Return each step's features. `starts` is the motion at the coarsest size, and what each finer one adds."""
+        cell, results = _CELLS[-1], [features]
+        np.copyto(self.motion[cell], starts[cell])
+        for step in self._steps:
+            if step.cell < cell:
+                cell = step.cell
+                self.add_coarser(starts[cell], self.motion[2 * cell], 1, cell, self.motion[cell])
+            level = interval.planes[step.scale][:2], guides[step.scale], interval.misfit[step.scale]
+            results.append(step(self.motion[cell], results[-1], *level, self._maps[cell], at))
+        return results[1:]
 
-        self._pictures = {scale: planes(5, scale=scale) for scale in (1, *_SCALES)}
-        self._maps = {scale: planes(16 + BINS, scale=2 * scale) for scale in _SCALES}
-        self._guide, self._warped, self._unseen = planes(1), planes(2, colours), planes(2, scale=4)
-        self._results = {"image": planes(1, colours), "error": planes(1, 1)}
+
+class _Interval:
+    """All that holds from one keyframe to the next."""
+
+    def __init__(self, design: _Design) -> None:
+        self._predicts, size = design.predicts, design.shape[1:]
+        self._fit = ContrastFit(design.layers / "contrast")
+        self.planes, self.misfit = pyramid(6, *size, 1, 2, *_CELLS), pyramid(2, *size, 1, 2, *_CELLS)
+        self.bridge = allocate(0 if self._predicts else 1, *size)
+        self.origin = self.planes[1][events.SECOND if self._predicts else events.FIRST][None]
+        self.starts, self._still = pyramid(4, *size, *_CELLS), pyramid(4, *size, *_CELLS)
+        self._guides = pyramid(1, *size, *_CELLS)
+        self._steps = _Steps(design, "shared_steps", BINS)
+
+    def take(self, feed: Feed) -> None:
+        planes, steps, (duration, right, bottom) = self.planes, self._steps, feed["facts"].ravel().tolist()
+        self.keyframes = feed["first"][0], feed["second"][0]
+        self.unit = events.mean(*self.keyframes) + 0.002
+        events.describe(*self.keyframes, feed["counts"][0], 1 / self.unit, planes[1])
+        fill_pyramid(planes)
+
+        np.copyto(steps.bins[2], feed["interval_bins"][0])
+        halve(steps.bins[2], steps.bins[4])
+        facts = np.array([math.log(duration / 0.08) / 3, max(math.log(self.unit / 0.2), -3) / 2])
+        fitted = slice(events.LOG_CHANGE, events.CHANGED)
+        contrast, summary = self._fit(planes[4][fitted], planes[16][fitted], steps.bins[4], facts)
+        self.darker, self.brighter = contrast.tolist()
+        events.find_misfit(planes[1], self.darker, self.brighter, self.misfit[1], self.bridge)
+        fill_pyramid(self.misfit)
+        steps.read_bins(steps.bins[2], self, np.zeros(BINS))
+        for scale, guide in self._guides.items():
+            guide[0] = (planes[scale][events.FIRST] + planes[scale][events.SECOND]) / 2
+
+        self.moment = Moment(1.0 if self._predicts else 0.5, summary, right, bottom)
+        self.lacks_motion = True
+
+    def find_motion(self) -> Iterator[None]:
+        """The slow part, which can run beside the first part of the frames."""
+        steps = self._steps
+        self.context = steps(self, self._still, steps.bins[16], self._guides, self.moment)[1]
+        steps.add_coarser(self._still[4], steps.motion[8], 1, 4, self.starts[4])
+        fill_pyramid(self.starts)
+        for cell in _CELLS[:-1]:
+            steps.add_coarser(self.starts[cell], self.starts[2 * cell], -1, cell, self.starts[cell])
+        self.lacks_motion = False
+        yield
+
+
+class _Easel:
+    """The memory in which one frame is drawn."""
+
+    def __init__(self, design: _Design) -> None:
+        layers, (_, height, width) = design.layers, design.shape
+        self._timing = Perceptron(layers / "timing", SUMMARY + 3, HIDDEN, SUMMARY)
+        self._retime = Perceptron(layers / "retime", SUMMARY, BINS)
+        self._steps = _Steps(design, "frame_steps", design.options["shared_steps"][1][2])
+        self._fusion = Fusion(layers / "fusion", design.options["fusion"][0], self._steps.widths[-1], design.shape)
+        self._guides, self._wide = pyramid(1, height, width, 1, 2, 4, 8), allocate(1, height // 2, width)
+        self._activity = allocate(1, height // 16, width // 16)
+
+    def draw(self, interval: _Interval, feed: Feed) -> Generator[None, None, Feed]:
+        """Pause before the interval's motion is needed, and half way through the rest."""
+        steps, fusion, guide = self._steps, self._fusion, self._guides[1]
+        phase, since = feed["phase"].item(), feed["since"][0]
+        phases = np.array([2 * phase - 1, 4 * phase * abs(1 - phase) - 1, math.tanh(4 * abs(phase - 1))], np.float32)
+        summary = self._timing(np.concatenate([interval.moment.summary, phases]))
+        moment, retiming = replace(interval.moment, phase=phase, summary=summary), self._retime(summary)
+
+        steps.read_bins(with_room(feed["bins"][0]), interval, retiming)
+        widen(steps.retimed, self._wide)
+        fit = interval.darker, interval.brighter, interval.origin, interval.bridge
+        events.integrate(since, self._wide, *fit, phase, 1 / interval.unit, guide)
+        fill_pyramid(self._guides)
+
+        yield
+        features = steps(interval, interval.starts, interval.context, self._guides, moment)[-1]
+        yield
+        maps = steps.motion[4], features, guide, interval.misfit[1], steps.bins[2]
+        fusion(interval.keyframes, interval.unit, *maps, moment)
+        changed = interval.planes[16][events.CHANGED :]
+        events.keep_still(changed, since, interval.keyframes[1], self._activity, fusion.image)
+        return {"image": fusion.image[None], "error": fusion.error[None]}
+
+
+class FusedEngine(Engine):
+    def __init__(self, weights: Weights, mode: str, probe: Probe, threads: int) -> None:
+        self.description, self.draws_at_once = on_cpu(f"numba {numba.__version__}", threads), threads
+        layers, options = Layers(weights.tensors(mode)), weights.label.options
+        self._design = _Design(layers, options, mode == "predict", probe.shapes["first"][1:])
+        self._interval, self._easels, self._turns = _Interval(self._design), list[_Easel](), Turns(threads)
         probe.run(self)
 
     def share(self, feed: Feed) -> None:
-        self._shared = shared = {name.removeprefix(SHARED_PREFIX): x for name, x in self._share(feed).items()}
-        self._second = feed["second"][0]
-        self._bridge = (shared["gap"] / shared["activity"])[0, 0] if "gap" in shared else np.empty((0, 0), np.float32)
-        self._starts = {2: shared["motion"][0]}
-        self._pictures[1][3:] = shared["misfit"][0]
-        for scale in _SCALES[::-1]:
-            self._starts[2 * scale] = halved(self._starts[scale])
-            self._pictures[scale][3:] = shared[f"misfit_{scale}"][0]
+        self._interval.take(feed)
 
     def draw(self, feed: Feed) -> Feed:
-        shared, since, guide = self._shared, feed["since"][0], self._guide[0]
-        phase, unit = feed["phase"].ravel()[0], shared["unit"].ravel()[0]
-        steps, extent = shared["steps"].ravel(), shared["extent"].ravel()
+        results: Feed = {}
+        self.draw_all([0], lambda _: feed, lambda _, drawn: results.update(drawn))
+        return results
 
-        summary, retiming = self._timing(shared["summary"][0], feed["phase"][0])
-        half_size_bins, retimed = kernels.read_bins(feed["bins"][0], retiming.ravel(), steps)
-        kernels.integrate(
-            since, retimed, steps, shared["origin"][0, 0], self._bridge, phase, np.float32(1 / unit), guide
-        )
-        guides, bins = {1: self._guide}, half_size_bins
-        for scale in _SCALES[::-1]:
-            guides[scale] = halved(guides[scale // 2])
-            self._maps[scale][16:] = bins = halved(bins)
+    def draw_all(self, times: Sequence[int], inputs: Callable[[int], Feed], take: Callable[[int, Feed], None]) -> None:
+        def task(easel: _Easel, t: int) -> Iterator[None]:
+            take(t, (yield from easel.draw(self._interval, inputs(t))))
 
-        motion, features = self._starts[_SCALES[0]], shared["context"][0]
-        for scale, step in zip(_SCALES, self._steps, strict=True):
-            if scale != _SCALES[0]:
-                motion = self._starts[scale] + enlarged(motion - self._starts[2 * scale], 2)
-            pictures, maps = self._pictures[scale], self._maps[scale]
-            kernels.step_inputs(motion, shared[f"pair_{scale}"], guides[scale], phase, extent, scale, pictures, maps)
-            head, features = step(pictures, maps, features, summary)
-            motion = kernels.step_result(motion, head, maps, scale)
-
-        kernels.out_of_view(kernels.flows(motion, phase, 4), extent, self._unseen)
-        kernels.fusion_inputs(motion, shared["colour"], guide, phase, self._warped, self._pictures[1])
-        (head,) = self._fusion(self._pictures[1], half_size_bins, features, self._unseen)
-        image, error = self._results["image"][0], self._results["error"][0, 0]
-        kernels.compose(self._warped, guide, shared["misfit"][0, 0], head, phase, unit, image, error)
-        kernels.keep_still(shared["changed"][0, 0], since, self._second, image)
-        return self._results
+        self._easels += [_Easel(self._design) for _ in times[len(self._easels) :]]
+        tasks = list(map(task, self._easels, times))
+        if self._interval.lacks_motion:
+            self._turns.finish([self._interval.find_motion(), *(islice(task, 1) for task in tasks)])
+        self._turns.finish(tasks)

@@ -1,133 +1,207 @@
-"""Operations on stacks of float32 planes, written so that their inner loops vectorise."""
+"""Stacks of float32 planes with room around them, so that a kernel can take every row in whole vectors.
+
+Lanes past a row's end hold anything. Only `inside` and `clamped` may look at a pixel's neighbours.
+"""
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
 import numpy as np
 
-from evfi_ros.compiled import kernel
+from evfi_ros.engines.fused.lanes import (
+    LANES,
+    Lanes,
+    columns,
+    evens,
+    if_less,
+    load,
+    odds,
+    prefetch,
+    sqrt,
+    store,
+    stretched_four_times,
+    stretched_twice,
+    up_to,
+)
 from evfi_ros.items import Array
 
-F = np.float32
+Planes: TypeAlias = Array
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_TYPES = {"Planes": numba.float32[:, :, :], "int": numba.intp, "float": numba.float32, "bool": numba.boolean}
+# No kernel allocates, so none has to count references.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_MARGIN = 4 * LANES
+_ROWS_AT_ONCE = 4
 
 
-@kernel
-def clamp(x: F, low: float, high: float) -> F:
-    return min(max(x, F(low)), F(high))
+def planes_kernel(function: _Function) -> _Function:
+    """Compile for the annotated types alone: Numba would compile again for a stack that happens to be dense."""
+    signature = tuple(_TYPES[parameter.annotation] for parameter in inspect.signature(function).parameters.values())
+    return cast("_Function", numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function))
 
 
-@kernel
-def tanh(x: F) -> F:
-    """A Padé approximation, good to 1e-4. The library's function would stop a loop from vectorising."""
+def inlined(function: _Function) -> _Function:
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+    return cast("_Function", numba.njit(forceinline=True, **options)(function))
+
+
+def allocate(count: int, height: int, width: int) -> Planes:
+    """Return zeros whose rows start on a vector's boundary."""
+    row = width + -width % LANES
+    # An odd number of vectors, so that the planes do not all compete for the same lines of the cache.
+    plane = ((height + -height % _ROWS_AT_ONCE) * row // LANES | 1) * LANES
+    memory = np.zeros(count * plane + 3 * _MARGIN, np.float32)
+    start = _MARGIN + -memory.ctypes.data // 4 % LANES
+    return np.ndarray((count, height, width), np.float32, memory.data, 4 * start, (4 * plane, 4 * row, 4))
+
+
+def with_room(dense: Array) -> Planes:
+    """Return an array itself if its rows are whole vectors, or else a copy with room after them."""
+    if dense.shape[2] % LANES == 0:
+        return dense
+    planes = allocate(*dense.shape)
+    planes[...] = dense
+    return planes
+
+
+@inlined
+def clamp(x: Lanes, low: float, high: float) -> Lanes:
+    return min(max(x, low), high)
+
+
+@inlined
+def tanh(x: Lanes) -> Lanes:
+    """A Padé approximation, good to 1e-4."""
     x = clamp(x, -4.97, 4.97)
     s = x * x
-    return (
-        x * (F(135135) + s * (F(17325) + s * (F(378) + s))) / (F(135135) + s * (F(62370) + s * (F(3150) + s * F(28))))
-    )
+    return x * (135135.0 + s * (17325.0 + s * (378.0 + s))) / (135135.0 + s * (62370.0 + s * (3150.0 + s * 28.0)))
 
 
-@kernel
-def exp(x: F) -> F:
-    """Likewise, for x from -8 to 4: a series for x / 16, squared four times."""
-    x = x * F(1 / 16)
-    y = F(1) + x * (F(1) + x * (F(1 / 2) + x * (F(1 / 6) + x * (F(1 / 24) + x * F(1 / 120)))))
-    y *= y
-    y *= y
-    y *= y
-    return y * y
+@inlined
+def exp(x: Lanes) -> Lanes:
+    """For x from -8 to 4: a series for x / 16, squared four times."""
+    x = x * (1 / 16)
+    y = 1.0 + x * (1.0 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
+    for _ in range(4):
+        y = y * y
+    return y
 
 
-@kernel
-def halved(planes: Array) -> Array:
-    count, height, width = planes.shape
-    result = np.empty((count, height // 2, width // 2), np.float32)
-    for plane in range(count):
-        for y in range(height // 2):
-            upper, lower, row = planes[plane, 2 * y], planes[plane, 2 * y + 1], result[plane, y]
-            for x in range(width // 2):
-                row[x] = F(0.25) * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
-    return result
+@inlined
+def log_ratio(a: Lanes, b: Lanes) -> Lanes:
+    """For ratios up to some thousands: a series for their eighth root."""
+    root = sqrt(sqrt(sqrt(a / b)))
+    z = (root - 1.0) / (root + 1.0)
+    s = z * z
+    return z * (16.0 + s * (16 / 3 + s * (16 / 5 + s * (16 / 7 + s * (16 / 9 + s * (16 / 11))))))
 
 
-@kernel
-def widened(planes: Array, factor: int) -> Array:
-    """The first half of a bilinear enlargement; `enlarged_row` is the second."""
-    count, height, width = planes.shape
-    result = np.empty((count, height, width * factor), np.float32)
-    positions = np.maximum((np.arange(width * factor) + 0.5) / factor - 0.5, 0)
-    left = positions.astype(np.uint32)
-    right, share = np.minimum(left + 1, width - 1).astype(np.uint32), (positions - left).astype(np.float32)
-    for plane in range(count):
-        for y in range(height):
-            source, row = planes[plane, y], result[plane, y]
-            for x in range(len(row)):
-                row[x] = source[left[x]] + share[x] * (source[right[x]] - source[left[x]])
-    return result
+@inlined
+def inside(planes: Planes, plane: int, y: int, x: int) -> Lanes:
+    """Load with zeros around the picture."""
+    has_row = 0 <= y < planes.shape[1]
+    return up_to(load(planes, plane, min(max(y, 0), planes.shape[1] - 1), x), x, planes.shape[2] * has_row)
 
 
-@kernel
-def enlarged_row(wide: Array, y: int, factor: int, row: Array) -> None:
-    position = max((y + 0.5) / factor - 0.5, 0)
-    upper, lower, share = wide[int(position)], wide[min(int(position) + 1, len(wide) - 1)], F(position % 1)
-    for x in range(len(row)):
-        row[x] = upper[x] + share * (lower[x] - upper[x])
+@inlined
+def clamped(planes: Planes, plane: int, y: int, x: int) -> Lanes:
+    """Load with the picture's edge repeated around it."""
+    row, last = min(max(y, 0), planes.shape[1] - 1), planes.shape[2] - 1
+    values = load(planes, plane, row, x)
+    if x < 0:
+        values = if_less(columns(x), 0.0, planes[plane, row, 0], values)
+    if x + LANES > last:
+        values = if_less(last, columns(x), planes[plane, row, last], values)
+    return values
 
 
-@kernel
-def enlarged(planes: Array, factor: int) -> Array:
-    wide = widened(planes, factor)
-    result = np.empty((len(wide), wide.shape[1] * factor, wide.shape[2]), np.float32)
-    for plane in range(len(wide)):
+@inlined
+def expect(planes: Planes, y: int, x: int, rows: int) -> None:
+    """Prefetch a tile of every plane: the processor's own prefetcher cannot follow so many rows at once."""
+    for plane in range(len(planes)):
+        for row in range(y, y + rows):
+            prefetch(planes, plane, row, x)
+
+
+@inlined
+def grey(colours: Planes, y: int, x: int) -> Lanes:
+    if len(colours) == 1:
+        return load(colours, 0, y, x)
+    return (load(colours, 0, y, x) + load(colours, 1, y, x) + load(colours, 2, y, x)) * (1 / 3)
+
+
+@planes_kernel
+def halve(planes: Planes, result: Planes) -> None:
+    """Take the mean of each 2x2 pixels."""
+    for plane in range(len(result)):
         for y in range(result.shape[1]):
-            enlarged_row(wide[plane], y, factor, result[plane, y])
-    return result
+            for x in range(0, result.shape[2], LANES):
+                left = load(planes, plane, 2 * y, 2 * x) + load(planes, plane, 2 * y + 1, 2 * x)
+                right = load(planes, plane, 2 * y, 2 * x + LANES) + load(planes, plane, 2 * y + 1, 2 * x + LANES)
+                store(result, plane, y, x, (evens(left, right) + odds(left, right)) * 0.25)
 
 
-@kernel
-def local_mean(planes: Array) -> Array:
-    """The mean of each pixel's 3x3 surroundings, as far as they lie inside."""
+def pyramid(count: int, height: int, width: int, *scales: int) -> dict[int, Planes]:
+    return {scale: allocate(count, height // scale, width // scale) for scale in scales}
+
+
+def fill_pyramid(levels: dict[int, Planes]) -> None:
+    """Make each level from the one before it."""
+    for finer, coarser in pairwise(levels.values()):
+        halve(finer, coarser)
+
+
+@planes_kernel
+def widen(planes: Planes, result: Planes) -> None:
+    """The first half of a bilinear enlargement by 2 or 4; `enlarged` is the second."""
+    factor = result.shape[2] // planes.shape[2]
+    for plane in range(len(planes)):
+        for y in range(planes.shape[1]):
+            for x in range(0, result.shape[2], LANES):
+                if factor == 2:
+                    store(result, plane, y, x, stretched_twice(clamped(planes, plane, y, (x >> 1) - 1)))
+                else:
+                    store(result, plane, y, x, stretched_four_times(clamped(planes, plane, y, (x >> 2) - 1)))
+
+
+@inlined
+def source_rows(wide: Planes, y: int, height: int) -> tuple[int, int, np.float32]:
+    """Return the two rows that make row `y` when there are to be `height`, and the share of the lower one."""
+    position = max((y + 0.5) * wide.shape[1] / height - 0.5, 0.0)
+    return int(position), min(int(position) + 1, wide.shape[1] - 1), np.float32(position - int(position))
+
+
+@inlined
+def enlarged(wide: Planes, plane: int, rows: tuple[int, int, np.float32], x: int) -> Lanes:
+    upper = load(wide, plane, rows[0], x)
+    return upper + (load(wide, plane, rows[1], x) - upper) * rows[2]
+
+
+@planes_kernel
+def add_enlarged(base: Planes, wide: Planes, weight: float, result: Planes) -> None:
+    for y in range(result.shape[1]):
+        rows = source_rows(wide, y, result.shape[1])
+        for plane in range(len(result)):
+            for x in range(0, result.shape[2], LANES):
+                store(result, plane, y, x, load(base, plane, y, x) + enlarged(wide, plane, rows, x) * weight)
+
+
+@planes_kernel
+def local_mean(planes: Planes, result: Planes) -> None:
+    """Take the mean of each pixel's 3x3 surroundings, as far as they lie inside."""
     count, height, width = planes.shape
-    result, column = np.empty_like(planes), np.zeros(width + 2, np.float32)
-    inner, shares = column[1:-1], np.empty(width, np.float32)
-    for x in range(width):
-        shares[x] = 1 / (1 + (x > 0) + (x < width - 1))
-    for plane in range(count):
-        for y in range(height):
-            up, here, down = planes[plane, max(y - 1, 0)], planes[plane, y], planes[plane, min(y + 1, height - 1)]
-            has_up, has_down, row = F(y > 0), F(y < height - 1), result[plane, y]
-            share = F(1) / (F(1) + has_up + has_down)
-            for x in range(width):
-                inner[x] = share * (here[x] + has_up * up[x] + has_down * down[x])
-            for x in range(width):
-                row[x] = shares[x] * (column[x] + column[x + 1] + column[x + 2])
-    return result
-
-
-@kernel
-def with_edges(row: Array, padded: Array) -> None:
-    for x in range(len(row)):
-        padded[x + 1] = row[x]
-    padded[0], padded[-1] = row[0], row[-1]
-
-
-@kernel
-def warp(pictures: Array, flow: Array, factor: int, warped: Array) -> None:
-    """Sample along a flow, in the pictures' pixels, that is `factor` times smaller than they are."""
-    count, height, width = pictures.shape
-    wide = widened(flow, factor)
-    across, down, corner = np.empty(width, np.float32), np.empty(width, np.float32), np.empty(width, np.uint32)
-    right, below = np.uint32(width > 1), np.uint32(width * (height > 1))
-    for y in range(height):
-        enlarged_row(wide[0], y, factor, across)
-        enlarged_row(wide[1], y, factor, down)
-        for x in range(width):
-            u, v = clamp(F(x) + across[x], 0, width - 1), clamp(F(y) + down[x], 0, height - 1)
-            # Clamped again as integers, so that not even a NaN can index outside.
-            left = max(min(np.int32(u), np.int32(width - 2)), np.int32(0))
-            top = max(min(np.int32(v), np.int32(height - 2)), np.int32(0))
-            corner[x], across[x], down[x] = top * np.int32(width) + left, u - F(left), v - F(top)
+    for x in range(0, width, LANES):
+        across = if_less(columns(x), 1.0, 2.0, 3.0) - if_less(columns(x), width - 1, 0.0, 1.0)
         for plane in range(count):
-            source, row = pictures[plane].reshape(-1), warped[plane, y]
-            for x in range(width):
-                i, j = corner[x], corner[x] + below
-                upper = source[i] + across[x] * (source[i + right] - source[i])
-                row[x] = upper + down[x] * (source[j] + across[x] * (source[j + right] - source[j]) - upper)
+            above = here = across * 0.0
+            for y in range(-1, height):
+                below = inside(planes, plane, y + 1, x - 1) + inside(planes, plane, y + 1, x + 1)
+                below += inside(planes, plane, y + 1, x)
+                if y >= 0:
+                    store(result, plane, y, x, (above + here + below) / (across * (1 + (y > 0) + (y < height - 1))))
+                above, here = here, below

@@ -6,11 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from evfi_ros.networks.layers import conv, shrink
-from evfi_ros.networks.realtime.constants import BINS
-
-SUMMARY = 32  # Channels that describe a whole interval.
-_USUAL_CONTRAST = 0.2
-_PRIOR_WEIGHT = 0.25  # A few events' worth: it only decides when there are next to none.
+from evfi_ros.networks.realtime.constants import BINS, HIDDEN, PRIOR_WEIGHT, SUMMARY, USUAL_CONTRAST
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -18,7 +14,7 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def perceptron(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(conv(inputs, 64, 1), nn.LeakyReLU(0.1), conv(64, outputs, 1))
+    return nn.Sequential(conv(inputs, HIDDEN, 1), nn.LeakyReLU(0.1), conv(HIDDEN, outputs, 1))
 
 
 class ContrastFit(nn.Module):
@@ -37,20 +33,20 @@ class ContrastFit(nn.Module):
         darker, brighter = counts.split(1, dim=1)
         signed = brighter - darker
         energy = _dot(signed, signed)
-        common = (_dot(signed, log_change) + _PRIOR_WEIGHT * _USUAL_CONTRAST) / (energy + _PRIOR_WEIGHT)
+        common = (_dot(signed, log_change) + PRIOR_WEIGHT * USUAL_CONTRAST) / (energy + PRIOR_WEIGHT)
         left = log_change - common * signed
 
         # The part of the event count that the signed sum does not explain measures the thresholds' imbalance.
         total = brighter + darker
-        overlap = _dot(total, signed) / (energy + _PRIOR_WEIGHT)
+        overlap = _dot(total, signed) / (energy + PRIOR_WEIGHT)
         apart = total - overlap * signed
         apart_energy = _dot(apart, apart)
-        imbalance = _dot(apart, left) / (apart_energy + 0.05 * energy + 4 * _PRIOR_WEIGHT)
+        imbalance = _dot(apart, left) / (apart_energy + 0.05 * energy + 4 * PRIOR_WEIGHT)
         step = common - imbalance * overlap
         left = left - imbalance * apart
 
         # Late events and long exposures show as first and last bins that weigh more or less than the others.
-        timing = _dot(bins, left) / (_dot(bins, bins) + _PRIOR_WEIGHT) / (common.abs() + 0.02)
+        timing = _dot(bins, left) / (_dot(bins, bins) + PRIOR_WEIGHT) / (common.abs() + 0.02)
         changed = _dot(log_change, log_change) + 0.01
         coarse_left, coarse_change = shrink(left, 4), shrink(log_change, 4)
         evidence = [
@@ -60,8 +56,8 @@ class ContrastFit(nn.Module):
             _dot(left, left) / changed,
             _dot(coarse_left, coarse_left) / (_dot(coarse_change, coarse_change) + 0.001),
             energy / (energy + 4),
-            energy / (energy + apart_energy + _PRIOR_WEIGHT),
-            _dot(signed, total) / (_dot(total, total) + _PRIOR_WEIGHT),
+            energy / (energy + apart_energy + PRIOR_WEIGHT),
+            _dot(signed, total) / (_dot(total, total) + PRIOR_WEIGHT),
             torch.tanh(5 * log_change.mean(dim=(2, 3), keepdim=True)),
             facts,
         ]

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evfi_ros.networks.layers import conv, enlarge, sampling_grid, shrink
-from evfi_ros.networks.realtime.constants import BINS, DAMPING
-from evfi_ros.networks.realtime.contrast import SUMMARY
+from evfi_ros.networks.realtime.constants import BINS, DAMPING, SUMMARY
 
 
 def flows(motion: Tensor, phase: Tensor) -> Tensor:

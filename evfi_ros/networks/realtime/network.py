@@ -11,15 +11,13 @@ from torch.nn import functional
 
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.layers import conv, enlarge, shrink
-from evfi_ros.networks.realtime.constants import BINS, DARK
-from evfi_ros.networks.realtime.contrast import SUMMARY, ContrastFit, perceptron
+from evfi_ros.networks.realtime.constants import BINS, DARK, FRAME_STEPS, SHARED_STEPS, SUMMARY
+from evfi_ros.networks.realtime.contrast import ContrastFit, perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
 from evfi_ros.networks.realtime.motion import MotionStep, flows, halves, out_of_view, warp
 
 Plan: TypeAlias = Sequence[Sequence[int]]  # For each motion step: scale, stride, width, depth.
 
-_SHARED_STEPS = ((16, 1, 48, 2), (8, 2, 64, 3), (4, 2, 48, 3))
-_FRAME_STEPS = ((8, 2, 48, 3), (4, 2, 32, 3), (2, 2, 16, 3))
 _FUSION = (16, 1)
 _SCALES = (2, 4, 8, 16)
 
@@ -181,7 +179,7 @@ class Realtime(Network):
     """Holds a `RealtimeMode` for `interpolate` and one for `predict`."""
 
     def __init__(
-        self, shared_steps: Plan = _SHARED_STEPS, frame_steps: Plan = _FRAME_STEPS, fusion: Sequence[int] = _FUSION
+        self, shared_steps: Plan = SHARED_STEPS, frame_steps: Plan = FRAME_STEPS, fusion: Sequence[int] = _FUSION
     ) -> None:
         super().__init__()
         self._options: dict[str, Any] = {"shared_steps": shared_steps, "frame_steps": frame_steps, "fusion": fusion}

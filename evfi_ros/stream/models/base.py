@@ -36,12 +36,12 @@ class Model:
     def midpoint_only(self) -> bool:
         return False
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
-        """Return the inputs that do not depend on the target time."""
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
+        """Return the inputs that do not depend on the target time, in the memory of earlier ones if `spent`."""
         raise NotImplementedError
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
-        """Return the inputs for the frame at `t`."""
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
+        """Return the inputs for the frame at `t`, likewise."""
         raise NotImplementedError
 
     def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
@@ -52,12 +52,24 @@ class Model:
         """Return the (height, width) of the tensors for a picture of this (width, height)."""
         return size[1] + -size[1] % self.multiple, size[0] + -size[0] % self.multiple
 
-    def planes(self, frame: Frame, channels: int | None = None) -> Array:
-        """Return a picture as 1 x C x H x W in [0, 1], padded with its edge. Grey is repeated to fill `channels`."""
-        pixels = np.require(np.atleast_3d(frame.image), requirements=["C", "W"])
-        planes = np.empty((1, channels or pixels.shape[2], *self.padded(frame.size)), np.float32)
-        _to_planes(pixels, planes[0], np.float32(np.iinfo(pixels.dtype).max))
-        return planes
+    def pictures(
+        self, names: Sequence[str], keyframes: Sequence[Frame], spent: Feed | None, channels: int | None = None
+    ) -> Feed:
+        """Return keyframes as 1 x C x H x W in [0, 1], padded with their edge. Grey is repeated to fill `channels`."""
+        feed = {}
+        for name, frame in zip(names, keyframes, strict=True):
+            pixels = np.require(np.atleast_3d(frame.image), requirements=["C", "W"])
+            shape = 1, channels or pixels.shape[2], *self.padded(frame.size)
+            feed[name] = spent[name] if spent else np.empty(shape, np.float32)
+            _to_planes(pixels.reshape(len(pixels), -1), pixels.shape[2], feed[name][0], _white(pixels))
+        return feed
+
+    def grid(self, name: str, bins: int, size: Size, spent: Feed | None, scale: int = 1) -> Array:
+        """Return 1 x `bins` x H x W zeros. Clearing old memory takes a fraction of the time of touching new pages."""
+        if not spent:
+            return np.zeros((1, bins, *(side // scale for side in self.padded(size))), np.float32)
+        spent[name].view(np.uint8).fill(0)
+        return spent[name]
 
 
 def picture(planes: Array, like: Array) -> Array:
@@ -65,26 +77,45 @@ def picture(planes: Array, like: Array) -> Array:
     if like.ndim == 2 and planes.shape[1] > 1:
         planes = planes.mean(axis=1, keepdims=True)
     image = np.empty(like.shape, like.dtype)
-    _to_pixels(planes[0], np.atleast_3d(image), np.float32(np.iinfo(like.dtype).max))
+    _to_pixels(planes[0], image.reshape(len(image), -1), len(planes[0]), _white(like))
     return image
 
 
+def _white(image: Array) -> np.float32:
+    return np.float32(256**image.itemsize - 1)
+
+
+# Both kernels spell out the two numbers of colours, because only a loop with a constant stride vectorises.
 @kernel
-def _to_planes(pixels: Array, planes: Array, white: np.float32) -> None:
-    height, width, colours = pixels.shape
-    for channel in range(planes.shape[0]):
-        for y in range(planes.shape[1]):
-            source, row = pixels[min(y, height - 1), :, channel % colours], planes[channel, y]
-            for x in range(width):
-                row[x] = np.float32(source[x]) / white
+def _to_planes(pixels: Array, colours: int, planes: Array, white: np.float32) -> None:
+    height, width = len(pixels), pixels.shape[1] // colours
+    for y in range(planes.shape[1]):
+        source = pixels[min(y, height - 1)]
+        for channel in range(len(planes)):
+            row, values = planes[channel, y], source[channel % colours :]
+            if colours == 1:
+                for x in range(width):
+                    row[x] = np.float32(values[x]) / white
+            else:
+                for x in range(width):
+                    row[x] = np.float32(values[3 * x]) / white
             row[width:] = row[width - 1]
 
 
 @kernel
-def _to_pixels(planes: Array, pixels: Array, white: np.float32) -> None:
-    height, width, colours = pixels.shape
-    for y in range(height):
-        for channel in range(colours):
-            source, row = planes[channel, y], pixels[y, :, channel]
-            for x in range(width):
-                row[x] = min(max(source[x] * white + np.float32(0.5), np.float32(0)), white)
+def _rounded(value: np.float32, white: np.float32) -> np.int32:
+    return np.int32(min(max(value * white + np.float32(0.5), np.float32(0)), white))
+
+
+@kernel
+def _to_pixels(planes: Array, pixels: Array, colours: int, white: np.float32) -> None:
+    for y in range(len(pixels)):
+        row = pixels[y]
+        if colours == 1:
+            for x in range(len(row)):
+                row[x] = _rounded(planes[0, y, x], white)
+        else:
+            red, green, blue = planes[0, y], planes[1, y], planes[2, y]
+            for x in range(len(row) // 3):
+                row[3 * x], row[3 * x + 1] = _rounded(red[x], white), _rounded(green[x], white)
+                row[3 * x + 2] = _rounded(blue[x], white)

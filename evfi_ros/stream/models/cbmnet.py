@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from evfi_ros.engines.base import Feed
 from evfi_ros.events.voxels import fill_voxels
 from evfi_ros.items import Events, Frame
@@ -19,19 +17,19 @@ class CbmnetModel(Model):
     multiple = 64
     source = "https://github.com/intelpro/CBMNet (for research and education only)"
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
         width, height = keyframes[0].size
-        feed = {name: self.planes(frame, 3) for name, frame in zip(("first", "second"), keyframes, strict=True)}
+        feed = self.pictures(("first", "second"), keyframes, spent, 3)
         for planes in feed.values():
             # Attention spans the padding, so it must be the zeros that the authors trained with.
             planes[..., height:, :] = planes[..., width:] = 0
         return feed
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
         first, second = keyframes
         before, after = events.between(first.t, t), events.between(t, second.t)
         windows = {"voxels_before": (before, False), "voxels_back": (before, True), "voxels_after": (after, False)}
-        feed = {name: np.zeros((1, _BINS, *self.padded(first.size)), np.float32) for name in windows}
+        feed = {name: self.grid(name, _BINS, first.size, spent) for name in windows}
         for name, (window, reverse) in windows.items():
             fill_voxels(feed[name][0], window, first.size, reverse=reverse, least_span=_MICROSECOND)
         return feed

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from evfi_ros.engines.base import Feed
 from evfi_ros.events.voxels import fill_voxels
 from evfi_ros.items import Events, Frame
@@ -23,13 +21,12 @@ class EvfiaModel(Model):
     def midpoint_only(self) -> bool:
         return not self.options.get("any_time")
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
-        names = ("earlier", "first", "second", "later")
-        return {name: self.planes(frame, 3) for name, frame in zip(names, keyframes, strict=True)}
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
+        return self.pictures(("earlier", "first", "second", "later"), keyframes, spent, 3)
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
         size = keyframes[0].size
-        before, after = np.zeros((2, 1, _BINS, *self.padded(size)), np.float32)
+        before, after = (self.grid(name, _BINS, size, spent) for name in ("voxels_before", "voxels_after"))
         fill_voxels(before[0], events.between(keyframes[0].t, t), size)
         fill_voxels(after[0], events.between(t, keyframes[-1].t), size, reverse=True)
         return {"voxels_before": before, "voxels_after": after}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,25 +28,24 @@ class RealtimeModel(Model):
     has_confidence = True
     any_size = True
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events) -> Feed:
+    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
         first, second = keyframes
         (width, height), (padded_height, padded_width) = first.size, self.padded(first.size)
         facts = [max(second.t - first.t, 1) / SECOND, width / padded_width, height / padded_height]
-        return {
-            "first": self.planes(first),
-            "second": self.planes(second),
-            "counts": self._counts(events.between(first.t, second.t), first.size),
-            "interval_bins": self._bins(events, first.size, first.t, (first.t + second.t) // 2, second.t),
+        times = first.t, (first.t + second.t) // 2, second.t
+        return self.pictures(("first", "second"), keyframes, spent) | {
+            "counts": self._counts("counts", events.between(first.t, second.t), first.size, spent),
+            "interval_bins": self._bins("interval_bins", events, first.size, times, spent),
             "facts": np.array(facts, np.float32).reshape(1, 3, 1, 1),
         }
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int) -> Feed:
+    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
         first, second = keyframes
         origin = second if self.mode == "predict" else first
         phase = min((t - first.t) / max(second.t - first.t, 1), FURTHEST_PHASE)
         return {
-            "since": self._counts(events.between(origin.t, t), first.size),
-            "bins": self._bins(events, first.size, *sorted([first.t, second.t, t])),
+            "since": self._counts("since", events.between(origin.t, t), first.size, spent),
+            "bins": self._bins("bins", events, first.size, sorted([first.t, second.t, t]), spent),
             "phase": np.full((1, 1, 1, 1), phase, np.float32),
         }
 
@@ -64,11 +64,10 @@ class RealtimeModel(Model):
         match = np.vdot(change, sums) / np.sqrt(np.vdot(change, change) * np.vdot(sums, sums) + 1e-9)
         return max(by_duration, float(np.interp(match, _USEFUL_MATCH, (0, 1))))
 
-    def _counts(self, events: Events, size: Size) -> Array:
-        return fill_counts(np.zeros((2, *self.padded(size)), np.float32), events, size)[None]
+    def _counts(self, name: str, events: Events, size: Size, spent: Feed | None) -> Array:
+        return fill_counts(self.grid(name, 2, size, spent)[0], events, size)[None]
 
-    def _bins(self, events: Events, size: Size, start: int, split: int, end: int) -> Array:
-        edges = [a + int(share * (b - a)) for a, b in ((start, split), (split, end)) for share in _BIN_STARTS]
-        height, width = self.padded(size)
-        grid = np.zeros((len(edges), height // 2, width // 2), np.float32)
-        return fill_half_size_sums(grid, events, size, np.array([*edges, end]))[None]
+    def _bins(self, name: str, events: Events, size: Size, times: Sequence[int], spent: Feed | None) -> Array:
+        edges = [a + int(share * (b - a)) for a, b in pairwise(times) for share in _BIN_STARTS]
+        grid = self.grid(name, len(edges), size, spent, 2)[0]
+        return fill_half_size_sums(grid, events, size, np.array([*edges, times[-1]]))[None]
