@@ -46,9 +46,12 @@ def decoding(bag: Path) -> list[Row]:
     payloads, size = _evt3_payloads(bag)
     raw = [words.tobytes() for words in payloads]
 
-    def ours() -> int:
+    count = len(Evt3Decoder().decode(np.concatenate(payloads), size)[0][0])
+
+    def ours() -> None:
         decoder = Evt3Decoder()
-        return sum(len(decoder.decode(words, size)[0][0]) for words in payloads)
+        for words in payloads:
+            decoder.decode(words, size)
 
     def peer() -> None:
         decoder = importlib.import_module("evt3").Decoder(*size)
@@ -56,7 +59,7 @@ def decoding(bag: Path) -> list[Row]:
             decoder.feed(data)
 
     has_peer = importlib.util.find_spec("evt3") is not None
-    rates = [ours() / 1e6 / seconds for seconds in seconds_each(ours, *[peer] * has_peer)]
+    rates = [count / 1e6 / seconds for seconds in seconds_each(ours, *[peer] * has_peer)]
     return [Row("EVT3 decoding", bag.name, "Mev", rates[0], *(("evt3", rates[1]) if has_peer else ()))]
 
 

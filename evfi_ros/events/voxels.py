@@ -7,6 +7,7 @@ import numpy as np
 from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, Size
 
+_RUN = 512
 _LONE_EVENTS = 3
 _FULLEST_CELL = np.float32(32)  # So that one hot pixel cannot outweigh a scene.
 
@@ -43,17 +44,26 @@ def fill_half_size_sums(grid: Array, events: Events, size: Size, edges: Array) -
 def _spread(
     grid: Array, t: Array, x: Array, y: Array, p: Array, width: int, height: int, span: int, reverse: bool
 ) -> None:
-    last_bin = grid.shape[0] - 1
-    for i in range(len(t)):
-        if x[i] >= width or y[i] >= height:
-            continue
-        position = last_bin * float(t[-1] - t[i] if reverse else t[i] - t[0]) / span
-        lower = min(max(int(position), 0), last_bin)
-        sign = 1.0 if (p[i] == 1) != reverse else -1.0
-        share = sign * (position - lower)
-        grid[lower, y[i], x[i]] += sign - share
-        if lower < last_bin:
-            grid[lower + 1, y[i], x[i]] += share
+    bins, rows, columns = grid.shape
+    plane, origin, flip = np.uint32(rows * columns), t[-1] if reverse else t[0], np.float32(-1 if reverse else 1)
+    per_nanosecond, last = flip * np.float32((bins - 1) / span), np.float32(bins - 2)
+    cells, later_cells = grid.reshape(-1), grid.reshape(-1)[plane:]
+    places, signs, shares = np.empty(_RUN, np.uint32), np.empty(_RUN, np.float32), np.empty(_RUN, np.float32)
+    # In two loops, of which the first vectorises and the second only adds.
+    for start in range(0, len(t), _RUN):
+        times, across, down, brighter = t[start : start + _RUN], x[start:], y[start:], p[start:]
+        for i in range(len(times)):
+            position = np.float32(times[i] - origin) * per_nanosecond
+            lower = np.int32(min(max(position, np.float32(0)), last))
+            is_inside = (across[i] < np.uint16(width)) & (down[i] < np.uint16(height))
+            places[i] = np.uint32(lower * plane + down[i] * np.uint32(columns) + across[i]) * is_inside
+            signs[i] = np.float32(np.int32((2 * brighter[i] - 1) * is_inside)) * flip
+            shares[i] = signs[i] * (position - np.float32(lower))
+            signs[i] -= shares[i]
+        for i in range(len(times)):
+            place = places[i]
+            cells[place] += signs[i]
+            later_cells[place] += shares[i]
 
 
 @kernel

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.core.typeconv import Conversion
+from numba.core.typeconv.castgraph import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 Lanes: TypeAlias = Any
@@ -65,9 +65,11 @@ def _address(context: Any, builder: Any, kind: Any, planes: Any, place: Any) -> 
     return address
 
 
-@lower_cast(types.Number, _LanesType)
 def _from_number(context: Any, builder: Any, kind: Any, _: Any, value: Any) -> Any:
     return _spread(builder, context.cast(builder, value, kind, types.float32))
+
+
+lower_cast(types.Number, _LanesType)(_from_number)
 
 
 def _define(functions: list[Any], emit: Callable[..., Any], count: int = 2) -> None:
@@ -190,7 +192,10 @@ def _rearranging(order: Iterable[int]) -> Any:
     """Return a function that picks these lanes from two vectors laid end to end."""
     chosen = list(order)
     return intrinsic(
-        lambda _, a, b: (_LANES(_LANES, _LANES), lambda _, builder, __, values: _shuffle(builder, *values, chosen))
+        lambda _, a, b: (
+            _LANES(_LANES, _LANES),
+            lambda _, builder, __, values: _shuffle(builder, values[0], values[1], chosen),
+        )
     )
 
 
@@ -204,7 +209,9 @@ def _stretching(factor: int) -> Any:
     places = [(lane + 0.5) / factor + 0.5 for lane in range(LANES)]
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        left, right = (_shuffle(builder, *values * 2, (int(place) + side for place in places)) for side in (0, 1))
+        left, right = (
+            _shuffle(builder, values[0], values[0], (int(place) + side for place in places)) for side in (0, 1)
+        )
         rise = builder.fmul(builder.fsub(right, left), _FLOATS([place % 1 for place in places]), flags=_FLAGS)
         return builder.fadd(left, rise, flags=_FLAGS)
 

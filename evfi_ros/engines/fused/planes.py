@@ -6,13 +6,13 @@ Lanes past a row's end hold anything. Only `inside` and `clamped` may look at a 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias
 
 import numba
 import numpy as np
 
+from evfi_ros.compiled import Function, lean_kernel
 from evfi_ros.engines.fused.lanes import (
     LANES,
     Lanes,
@@ -31,23 +31,19 @@ from evfi_ros.engines.fused.lanes import (
 from evfi_ros.items import Array
 
 Planes: TypeAlias = Array
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _TYPES = {"Planes": numba.float32[:, :, :], "int": numba.intp, "float": numba.float32, "bool": numba.boolean}
-# No kernel allocates, so none has to count references.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _MARGIN = 4 * LANES
 _ROWS_AT_ONCE = 4
 
 
-def planes_kernel(function: _Function) -> _Function:
+def planes_kernel(function: Function) -> Function:
     """Compile for the annotated types alone: Numba would compile again for a stack that happens to be dense."""
     signature = tuple(_TYPES[parameter.annotation] for parameter in inspect.signature(function).parameters.values())
-    return cast("_Function", numba.njit([signature], cache=True, nogil=True, **_OPTIONS)(function))
+    return lean_kernel(function, signature, fastmath=False)
 
 
-def inlined(function: _Function) -> _Function:
-    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
-    return cast("_Function", numba.njit(forceinline=True, **options)(function))
+def inlined(function: Function) -> Function:
+    return lean_kernel(function, fastmath=False, forceinline=True, cache=False, no_cpython_wrapper=True)
 
 
 def allocate(count: int, height: int, width: int) -> Planes:
