@@ -9,6 +9,7 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks
 
 from evfi_ros.errors import EvfiError
 
@@ -97,8 +98,9 @@ class Input:
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
+        callbacks = SubscriptionEventCallbacks(use_default_callbacks=False)  # They cost time, and the QoS does match.
         self._subscription = self._node.create_subscription(
-            message, self._topic, lambda data: self._take(kind, data), qos, raw=True
+            message, self._topic, lambda data: self._take(kind, data), qos, event_callbacks=callbacks, raw=True
         )
         self._terms = kind, reliable, latched
 

@@ -23,18 +23,18 @@ def sample(pictures: Tensor, weights: Tensor, down: Tensor, across: Tensor) -> T
     here, right = padded[..., :-1, :-1], padded[..., :-1, 1:]
     below, diagonal = padded[..., 1:, :-1], padded[..., 1:, 1:]
     # A tap is linear in these four, so one read of the nearest pixel serves it.
-    table = torch.cat([here, below - here, right - here, diagonal - below - right + here], dim=1)
+    tables = here, below - here, right - here, diagonal - below - right + here
 
     columns, rows = pixel_positions(pictures)
     tap = torch.arange(TAPS, device=pictures.device)[:, None, None]
     down, across = down.float(), across.float()
     whole_y, whole_x = down.int().float(), across.int().float()
-    first = 1 - SIDE // 2  # The table starts at -1.
-    y = (rows + (tap // SIDE + first) + whole_y) * (2 / height) - 1
-    x = (columns + (tap % SIDE + first) + whole_x) * (2 / width) - 1
-    read = functional.grid_sample(
-        table, torch.stack([x, y], dim=-1).flatten(1, 2).clamp(-1, 1), "nearest", align_corners=True
+    first = 1 - SIDE // 2  # The tables start at -1.
+    y = (rows + (tap // SIDE + first) + whole_y).clamp(0, height).int()
+    x = (columns + (tap % SIDE + first) + whole_x).clamp(0, width).int()
+    places = (y * (width + 1) + x).long().flatten(1)[:, None].expand(-1, colours, -1)
+    value, slope_y, slope_x, twist = (
+        table.flatten(2).gather(2, places).unflatten(2, (TAPS, height, width)) for table in tables
     )
-    value, slope_y, slope_x, twist = read.unflatten(2, (TAPS, height)).split(colours, dim=1)
     part_y, part_x = (down - whole_y)[:, None], (across - whole_x)[:, None]
     return (weights[:, None] * (value + part_y * slope_y + part_x * (slope_x + part_y * twist))).sum(dim=2)
