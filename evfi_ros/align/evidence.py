@@ -39,11 +39,7 @@ class Evidence:
         """Return the change in log brightness in cells of that many pixels, and where neither picture is clipped."""
         height, width = (side // cell for side in self.first.shape[:2])
         first, second = (
-            np.atleast_3d(
-                cv2.resize(image[: height * cell, : width * cell], (width, height), interpolation=cv2.INTER_AREA)
-            )
-            .astype(np.float32)
-            .mean(axis=2)
+            _grey(cv2.resize(image[: height * cell, : width * cell], (width, height), interpolation=cv2.INTER_AREA))
             for image in (self.first, self.second)
         )
         dark = _DARK * float(first.mean() + second.mean()) / 2 + 0.5
@@ -59,6 +55,11 @@ class Evidence:
         _add(grid, window.x, window.y, window.p, cell)
         # A hot pixel must not outweigh the scene.
         return np.clip(grid, -6 * cell * cell, 6 * cell * cell)
+
+
+def _grey(image: Array) -> Array:
+    values = image.astype(np.float32)
+    return values if values.ndim == 2 else (values[..., 0] + values[..., 1] + values[..., 2]) / 3
 
 
 @kernel

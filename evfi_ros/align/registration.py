@@ -91,7 +91,8 @@ class _Level:
             weight = (products[1] * products[2]) ** -0.25  # Between one vote for each interval and one for each event.
             totals += weight * np.array([products[0], *[np.sqrt(products[1] * products[2])] * 2])
             agreement += weight * seen * change * (shared & usable)
-            strongest = np.argsort(np.abs(b) + np.abs(a) * np.sqrt(products[2] / products[1]))[-_MOST_POINTS:]
+            strength = np.abs(b) + np.abs(a) * np.sqrt(products[2] / products[1])
+            strongest = np.sort(np.argpartition(strength, max(len(a) - _MOST_POINTS, 0))[-_MOST_POINTS:])
             slopes = self._slopes(seen, (later - earlier) / 2, chosen[strongest])
             contrast = products[0] / products[1]
             # What only makes the events stronger or weaker is no movement.

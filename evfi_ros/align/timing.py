@@ -32,20 +32,27 @@ def _slide(
     x: Array, y: Array, p: Array, starts: Array, ends: Array, change: Array, usable: Array, cell: int
 ) -> tuple[Array, Array]:
     """Move the window of events along, so that all lags together cost little more than one."""
-    sums, most = np.zeros((len(change), len(change[0])), np.int32), 6 * cell * cell
+    height, width = change.shape
+    # One more cell, which weighs nothing, takes the events that are outside.
+    sums, most, per_pixel = np.zeros(height * width + 1, np.int32), 6 * cell * cell, np.float32(1 / cell)
+    changes, counted = np.append(change.ravel(), np.float32(0)), np.append(usable.ravel(), False)
+    cells = np.empty(len(x), np.uint32)
+    for i in range(len(x)):
+        row, column = np.int32((y[i] + np.float32(0.5)) * per_pixel), np.int32((x[i] + np.float32(0.5)) * per_pixel)
+        cells[i] = row * width + column if (row < height) & (column < width) else height * width
     products, energies = np.zeros(len(starts)), np.zeros(len(starts))
-    product = energy = 0.0
+    product, energy = 0.0, 0
     start = end = starts[0]
     for lag in range(len(starts)):
         for first, stop, direction in ((end, ends[lag], 1), (start, starts[lag], -1)):
-            for i in range(first, stop):
-                row, column = np.uint32(y[i]) // np.uint32(cell), np.uint32(x[i]) // np.uint32(cell)
-                if row < sums.shape[0] and column < sums.shape[1] and usable[row, column]:
-                    before = min(max(sums[row, column], -most), most)
-                    sums[row, column] += direction * (2 * np.int32(p[i]) - 1)
-                    after = min(max(sums[row, column], -most), most)
-                    product += (after - before) * change[row, column]
-                    energy += after * after - before * before
+            places, brighter = cells[first:stop], p[first:stop]
+            for i in range(len(places)):
+                place = places[i]
+                before = min(max(sums[place], -most), most)
+                sums[place] += direction * (2 * np.int32(brighter[i]) - 1)
+                step = (min(max(sums[place], -most), most) - before) * counted[place]
+                product += step * changes[place]
+                energy += step * (2 * before + step)
         start, end = starts[lag], ends[lag]
         products[lag], energies[lag] = product, energy
     return products, energies

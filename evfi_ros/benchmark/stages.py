@@ -6,12 +6,15 @@ import importlib
 import importlib.util
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from evfi_ros.benchmark.streams import StreamRun
 from evfi_ros.benchmark.workload import Case, Row, seconds_each
 from evfi_ros.engines import backends
+from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
 from evfi_ros.errors import EvfiError, require
 from evfi_ros.events.evt3 import Evt3Decoder
@@ -98,8 +101,12 @@ def network(name: str, case: Case, settings: Settings) -> list[Row]:
             backends.open_engine(backends.routes(settings.backend, order.weights), order),
             backends.torch_eager(order, "cuda" if has_gpu() else "cpu"),
         )
-    ours, eager = seconds_each(*(lambda engine=engine: order.probe.run(engine) for engine in engines))
-    details: dict[str, float | str] = {"backend": engines[0].description}
-    return [
-        Row(name, "{}x{}".format(*case.size), "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)
-    ]
+    ours, eager = seconds_each(*(partial(order.probe.run, engine) for engine in engines))
+    difference = 255 * compare(*engines, order.probe)
+    details: dict[str, float | str] = {"backend": engines[0].description, "grey levels apart": round(difference, 4)}
+    size = "{}x{}".format(*case.size)
+    rows = [Row(name, size, "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)]
+    if name == "cbmnet":
+        (seconds,) = seconds_each(realtime := StreamRun(case, Settings(threads=settings.threads)))
+        rows.append(Row("realtime", str(case), "frames", len(realtime.latencies) / seconds, "eager cbmnet", 1 / eager))
+    return rows

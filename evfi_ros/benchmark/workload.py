@@ -16,7 +16,7 @@ from evfi_ros.simulation.showcase import showcase
 
 KEYFRAME_RATE = 25
 INTERVAL = SECOND // KEYFRAME_RATE
-_RENDERED_INTERVALS = 3
+RENDERED_INTERVALS = 3
 _PACKET_SPAN = 4 * MILLISECOND
 
 
@@ -36,16 +36,20 @@ class Case:
 
     @cached_property
     def _rendered(self) -> list[Item]:
-        items = list(showcase(self.size).record(KEYFRAME_RATE, _RENDERED_INTERVALS + 1, colour=self.colour))
+        items = list(showcase(self.size).record(KEYFRAME_RATE, RENDERED_INTERVALS + 1, colour=self.colour))
         count = round(self.event_rate * 1e6 / KEYFRAME_RATE)
         return [x if isinstance(x, Frame) else x[np.arange(count) * len(x) // count] for x in items]
+
+    def truth(self, t: int) -> Frame:
+        """Return the true frame at a time in the first `RENDERED_INTERVALS`."""
+        return showcase(self.size).frame(t, colour=self.colour)
 
     def items(self, intervals: int) -> Iterator[Item]:
         """Play the scene forwards and backwards for that many intervals, in 250 packets a second."""
         yield self._rendered[0]
         for index in range(intervals):
-            lap, step = divmod(index, _RENDERED_INTERVALS)
-            step = _RENDERED_INTERVALS - 1 - step if lap % 2 else step
+            lap, step = divmod(index, RENDERED_INTERVALS)
+            step = RENDERED_INTERVALS - 1 - step if lap % 2 else step
             events, frame = self._rendered[2 * step + 1], self._rendered[2 * step + 2 * (1 - lap % 2)]
             assert isinstance(events, Events)
             assert isinstance(frame, Frame)

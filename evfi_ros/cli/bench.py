@@ -22,12 +22,13 @@ from evfi_ros.errors import EvfiError, blame
 from evfi_ros.files import atomic
 from evfi_ros.stream.settings import Settings, parse_size
 
-Stage = Literal["decoding", "voxels", "python", "cli", "node", "evfia", "cbmnet", "cbmnet_large"]
+Stage = Literal["decoding", "voxels", "python", "cli", "node", "scaling", "evfia", "cbmnet", "cbmnet_large"]
 _Job = tuple[str, tuple[Any, ...]]
 _FUNCTIONS = {
     "voxels": "benchmark.stages:voxels",
     "python": "benchmark.streams:python",
     "cli": "benchmark.streams:command_line",
+    "scaling": "benchmark.streams:scaling",
     "node": "ros.benchmark:over_dds",
 }
 _SIZES = ((240, 180), (346, 260), (640, 480), (1280, 720))

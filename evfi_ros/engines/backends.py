@@ -9,17 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import onnx
-
-from evfi_ros.engines import tensorrt_engine
 from evfi_ros.engines.base import Engine, Probe, compare
-from evfi_ros.engines.cuda import has_gpu
-from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.engines.cuda import has_gpu, tensorrt_module
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
 from evfi_ros.networks.label import Label
 from evfi_ros.networks.realtime.constants import FRAME_STEPS, SHARED_STEPS
+
+# Each backend imports its library when it is opened: onnx alone takes a third of the time to the first frame.
+if TYPE_CHECKING:
+    import onnx
 
 _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
@@ -51,6 +52,8 @@ class Order:
 
 def onnxruntime_cpu(order: Order) -> Engine:
     """The whole graph in FP32, which is also the reference for TensorRT."""
+    from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+
     return OnnxRuntimeEngine(order.graph, order.probe, order.cpu_threads)
 
 
@@ -95,6 +98,8 @@ def _torch_cuda(order: Order, *, tensorrt: bool = False) -> Engine:
 
 
 def _tensorrt(order: Order) -> Engine:
+    from evfi_ros.engines import tensorrt_engine
+
     if order.engine_file:
         with blame(order.engine_file):
             engine = tensorrt_engine.TensorRtEngine(order.engine_file.read_bytes(), order.probe)
@@ -122,7 +127,7 @@ class Route:
 
 def routes(backend: str, weights: Weights) -> list[Route]:
     """Return the ways to run `weights` on `backend` that this machine has, fastest first."""
-    trt = tensorrt_engine.installed() or "tensorrt"
+    trt = tensorrt_module() or "tensorrt"
     table = [
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),

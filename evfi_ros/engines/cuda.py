@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import importlib.util
 import weakref
 from collections.abc import Mapping
 from functools import cache
@@ -21,6 +22,10 @@ def has_gpu() -> bool:
         return bool(ctypes.CDLL("libcuda.so.1").cuInit(0) == 0)
     except OSError:
         return False
+
+
+def tensorrt_module() -> str | None:
+    return next((name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name)), None)
 
 
 def _driver() -> Any:

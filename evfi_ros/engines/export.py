@@ -71,7 +71,8 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
             for name, x in inputs.items()
         }
     flat = _Flat(network).eval()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for talkative in ("torch.onnx", "onnxscript"):
+        logging.getLogger(talkative).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import logging
 import platform
 from collections.abc import Callable
@@ -14,7 +13,7 @@ import onnx
 import safetensors.numpy
 
 from evfi_ros.engines.base import RESULTS, Engine, Feed, Probe, compare
-from evfi_ros.engines.cuda import DeviceTensors, describe_gpu
+from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
 from evfi_ros.engines.graphs import fix_shapes, half_precision, split
 from evfi_ros.engines.weights import cache_key, keep
 from evfi_ros.errors import EvfiError, blame, require
@@ -25,15 +24,10 @@ _OPTIMIZATION_LEVEL = 3
 _OLDEST = (10, 3)
 
 
-def installed() -> str | None:
-    """Return the name of the TensorRT module to use."""
-    return next((name for name in ("tensorrt", "tensorrt_rtx") if importlib.util.find_spec(name)), None)
-
-
 @cache
 def _library() -> tuple[Any, Any]:
     """Return the module, and the one logger that TensorRT wants for a whole process."""
-    trt = require(installed() or "tensorrt", "tensorrt", "the tensorrt backend")
+    trt = require(tensorrt_module() or "tensorrt", "tensorrt", "the tensorrt backend")
     if trt.__name__ == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
         raise EvfiError(f"TensorRT {trt.__version__} is too old: install 10.3 or later")
     return trt, trt.Logger(trt.Logger.ERROR)

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx
 import safetensors.numpy
 
 from evfi_ros.engines.base import Probe
@@ -19,6 +18,8 @@ from evfi_ros.networks import label
 from evfi_ros.shipped import MODELS
 
 if TYPE_CHECKING:
+    import onnx
+
     from evfi_ros.networks.base import Network
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,14 @@ def cache_key(*parts: object) -> str:
     return digest.hexdigest()[:32]
 
 
+def _load_onnx(path: Path) -> onnx.ModelProto:
+    import onnx
+
+    graph = onnx.load(path)
+    onnx.checker.check_model(graph)
+    return graph
+
+
 class Weights:
     """Our `.safetensors` or `.onnx` file, or a checkpoint of the authors. torch is imported only if needed."""
 
@@ -41,7 +50,7 @@ class Weights:
             if not path.is_file():
                 raise EvfiError("no such weights file")
             if self.is_onnx:
-                found = label.Label.from_metadata({entry.key: entry.value for entry in onnx.load(path).metadata_props})
+                found = label.Label.from_metadata({entry.key: entry.value for entry in _load_onnx(path).metadata_props})
                 if found is None:
                     raise EvfiError("was not written by evfi export")
             else:
@@ -64,7 +73,9 @@ class Weights:
     def tensors(self, mode: str) -> dict[str, Array]:
         """Return the parameters of one of `realtime`'s modes."""
         if self.is_onnx:
-            tensors = {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(self.path).graph.initializer}
+            from onnx.numpy_helper import to_array
+
+            tensors = {x.name: to_array(x) for x in _load_onnx(self.path).graph.initializer}
         else:
             tensors = safetensors.numpy.load_file(self.path)
         prefix = "network." if self.is_onnx else f"{mode}."
@@ -73,18 +84,16 @@ class Weights:
     def graph(self, mode: str, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
         """Return the ONNX graph: the file itself, the shipped one, or one exported now and kept in the cache."""
         if self.is_onnx:
-            return onnx.load(self.path)
+            return _load_onnx(self.path)
         if self.path.resolve().parent == MODELS.resolve():
-            return onnx.load(self.path.with_suffix(f".{mode}.onnx"))
+            return _load_onnx(self.path.with_suffix(f".{mode}.onnx"))
         sources = [*Path(label.__file__).parent.rglob("*.py"), Path(__file__).with_name("export.py")]
         key = cache_key(*map(Path.read_bytes, [self.path, *sorted(sources)]), mode, any_size or probe.shapes)
         cached = cache_folder() / f"{self.label.model}-{key}.onnx"
         if cached.exists():
             try:
                 with blame(cached):
-                    graph = onnx.load(cached)
-                    onnx.checker.check_model(graph)
-                    return graph
+                    return _load_onnx(cached)
             except EvfiError as error:
                 _log.warning("%s; exporting it again", error)
         _log.info("exporting %s to ONNX, once", self.path)

@@ -128,7 +128,9 @@ def _decode(
     done, i, repeated = count, -1, 0
     while i < len(words):
         i, latest, count = _take_common(words, i + 1, repeated, latest, t, count)
-        kind, value = (np.int64(words[i]) >> 12, np.int64(words[i]) & 0xFFF) if i < len(words) else (-1, 0)
+        kind, value = (
+            (np.int64(words[i]) >> 12, np.int64(words[i]) & 0xFFF) if i < len(words) else (np.int64(-1), np.int64(0))
+        )
         high_time = -_WRAP if high == _UNSET else wraps * _WRAP + (high << 12)
         time = _UNSET if latest & _NO_TIME else high_time + (latest >> _TIME_SHIFT)
         if kind == 0x3:
@@ -137,7 +139,7 @@ def _decode(
             mask, column = value if kind == 0x4 else value & 0xFF, base_x & ~0x800
             for k in range(_BIT_COUNTS[mask]):
                 t[np.uint64(count)] = (latest & ~0xFFFF | base_x & 0xFFF) + _SET_BITS[mask, k]
-                count += column + _SET_BITS[mask, k] <= 0x7FF
+                count += int(column + _SET_BITS[mask, k] <= 0x7FF)
             step = 12 if kind == 0x4 else 8
             base_x = base_x + step if column + step <= 0x7FF else _NOWHERE
         elif kind == 0xA:

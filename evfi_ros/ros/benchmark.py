@@ -15,8 +15,9 @@ import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from evfi_ros.benchmark.streams import changed_settings, save
+from evfi_ros.benchmark.streams import StreamRun, changed_settings, save
 from evfi_ros.benchmark.workload import KEYFRAME_RATE, Case, Row
+from evfi_ros.engines.backends import default_threads
 from evfi_ros.errors import EvfiError
 from evfi_ros.stream.settings import Settings
 
@@ -36,6 +37,18 @@ def _cpu_seconds(pid: int) -> float:
 
 def _peak_megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def _cpu_through_python(case: Case, settings: Settings) -> float:
+    """Return the CPU seconds for each output frame of the same stream, on as many threads as the node takes."""
+    intervals = _SECONDS * KEYFRAME_RATE
+    run = StreamRun(
+        case, settings.model_copy(update={"threads": settings.threads or default_threads(spare=1)}), intervals
+    )
+    run()
+    started = time.process_time()
+    run()
+    return (time.process_time() - started) / (intervals * case.factor)
 
 
 def over_dds(case: Case, settings: Settings) -> list[Row]:
@@ -75,11 +88,12 @@ def over_dds(case: Case, settings: Settings) -> list[Row]:
     if not busy:
         raise EvfiError("the node published nothing; its own messages are above")
     steady = slice(len(arrivals) // 4, -2 * case.factor)
-    gaps = np.diff(arrivals[steady])
+    gaps, cpu_each = np.diff(arrivals[steady]), float(np.diff(cpu[steady]).mean())
     details: dict[str, float | str] = {
         "frames out": len(arrivals),
         "shed": int(reports[-1]["shed_frames"]),
-        "CPU ms a frame": round(1000 * float(np.diff(cpu[steady]).mean()), 2),
+        "CPU ms a frame": round(1000 * cpu_each, 2),
+        "of which added to Python's": round(1000 * (cpu_each - _cpu_through_python(case, settings)), 2),
         "longest gap, ms": round(1000 * float(gaps.max()), 1),
         "latency p95, ms": round(float(np.median([float(report["latency_p95_ms"]) for report in busy])), 1),
     }

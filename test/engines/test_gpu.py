@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from evfi_ros import Interpolator
-from evfi_ros.engines import backends, tensorrt_engine
+from evfi_ros.engines import backends
 from evfi_ros.engines.base import compare
-from evfi_ros.engines.cuda import DeviceTensors, describe_gpu
+from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
 from evfi_ros.stream.painter import Painter
 from evfi_ros.stream.settings import Settings
 
@@ -13,7 +13,7 @@ from support.clips import simulated
 pytestmark = pytest.mark.gpu
 GPU_BACKENDS = [
     "torch",
-    pytest.param("tensorrt", marks=pytest.mark.skipif(not tensorrt_engine.installed(), reason="no TensorRT")),
+    pytest.param("tensorrt", marks=pytest.mark.skipif(not tensorrt_module(), reason="no TensorRT")),
 ]
 
 
