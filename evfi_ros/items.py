@@ -72,6 +72,10 @@ class Frame:
         return self.image.shape[1], self.image.shape[0]
 
 
+class SyncedFrame(Frame):
+    """A frame for another sensor's stamp, which a bag keeps on a topic of its own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Events:
     """A batch of events, as arrays of one length.

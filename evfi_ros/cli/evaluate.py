@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
 from evfi_ros.cli.common import DEFAULTS, EVERYTHING, SelectionFlags, SettingFlags, Switch, print_table, with_progress
+from evfi_ros.cli.track import track
 from evfi_ros.errors import EvfiError, require
 from evfi_ros.evaluation.skip_protocol import Scores
 from evfi_ros.evaluation.skip_protocol import evaluate as evaluate_recording
@@ -22,10 +23,11 @@ _COLUMNS = {"psnr": "PSNR", "ssim": "SSIM", "middle_psnr": "middle PSNR", "middl
 
 
 def evaluate(
-    recordings: list[Path],
+    recordings: list[Path] | None = None,
     /,
     *,
-    skip: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=127))] = 1,
+    task: Literal["quality", "tracking"] = "quality",
+    skip: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=127))] = None,
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     pictures: Path | None = None,
     force: Switch = False,
@@ -37,16 +39,26 @@ def evaluate(
     Under torchrun, the processes share the recordings out.
 
     Args:
-        recordings: Recordings, or folders of them.
-        skip: Frames hidden between keyframes. With --mode predict, each frame is made from the two before it.
+        recordings: Recordings, or folders of them. Default for tracking: simulated scenes.
+        task: quality scores the pictures; tracking runs a feature tracker on them, in both modes.
+        skip: Frames hidden between keyframes. Default: 1; for tracking 3, or 9 of a simulated 200 Hz.
+            With --mode predict, quality makes each frame from the two before it.
         as_json: Print only JSON.
         pictures: A folder for side-by-side pictures with error maps.
         force: Replace a recording's pictures if they exist.
     """
+    paths = list(dict.fromkeys(found for given in recordings or () for found in find_recordings(given)))
+    if task == "tracking":
+        if pictures:
+            raise EvfiError("--pictures is for --task quality")
+        track(paths, skip, settings, selection, as_json=as_json)
+        return
+    if not paths:
+        raise EvfiError("name a recording to score, or pass --task tracking for simulated scenes")
+    skip = skip or 1
     rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if world > 1:
         _take_own_gpu(int(os.environ.get("LOCAL_RANK", 0)))
-    paths = list(dict.fromkeys(found for given in recordings for found in find_recordings(given)))
     arguments = vars(settings) | {"factor": 1, "rate": None}
     first = Interpolator(**arguments)
 

@@ -15,8 +15,6 @@ from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu, tensorrt_module
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
-from evfi_ros.networks.label import Label
-from evfi_ros.networks.realtime.constants import FRAME_STEPS, SHARED_STEPS
 
 # Each backend imports its library when it is opened: onnx alone takes a third of the time to the first frame.
 if TYPE_CHECKING:
@@ -62,19 +60,6 @@ def fused(order: Order) -> Engine:
 
     with blame(order.weights.path):
         return FusedEngine(order.weights, order.mode, order.probe, order.cpu_threads)
-
-
-def _has_fused_kernels(label: Label) -> bool:
-    """They are written for the layout of the shipped network. Widths, and the depths of the motion steps, are free."""
-    plans = {"shared_steps": SHARED_STEPS, "frame_steps": FRAME_STEPS}
-    return (
-        label.model == "realtime"
-        and label.options["fusion"][1] == 1
-        and all(
-            [tuple(step[:2]) for step in label.options[name]] == [step[:2] for step in plan]
-            for name, plan in plans.items()
-        )
-    )
 
 
 def torch_eager(order: Order, device: str = "cpu") -> Engine:
@@ -138,7 +123,7 @@ def routes(backend: str, weights: Weights) -> list[Route]:
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]
     wanted = [route for route in table if backend in ("auto", route.backend)]
-    if not _has_fused_kernels(weights.label):
+    if not weights.has_fused_kernels:
         wanted = [route for route in wanted if route.backend != "numba"]
         if not wanted:
             raise EvfiError("the numba backend runs only realtime, at the shipped scales; use backend=auto")

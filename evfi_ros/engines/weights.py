@@ -15,6 +15,7 @@ from evfi_ros.errors import EvfiError, blame, require
 from evfi_ros.files import atomic, cache_folder
 from evfi_ros.items import Array
 from evfi_ros.networks import label
+from evfi_ros.networks.realtime.constants import FRAME_STEPS, SHARED_STEPS
 from evfi_ros.shipped import MODELS
 
 if TYPE_CHECKING:
@@ -69,6 +70,16 @@ class Weights:
     @property
     def network(self) -> Network:
         return self._loaded[1]
+
+    @property
+    def has_fused_kernels(self) -> bool:
+        """They are written for the shipped network's layout. Widths, and the depths of the motion steps, are free."""
+        if self.label.model != "realtime":
+            return False
+        options, plans = self.label.options, {"shared_steps": SHARED_STEPS, "frame_steps": FRAME_STEPS}
+        return options["fusion"][1] == 1 and all(
+            [tuple(step[:2]) for step in options[name]] == [step[:2] for step in plan] for name, plan in plans.items()
+        )
 
     def tensors(self, mode: str) -> dict[str, Array]:
         """Return the parameters of one of `realtime`'s modes."""

@@ -19,8 +19,9 @@ from evfi_ros.items import Array, Events, Frame, Item
 from evfi_ros.recordings.base import Recording
 from evfi_ros.recordings.pictures import encode_png
 from evfi_ros.stream.halving import nearest_eighth
-from evfi_ros.stream.interpolator import LONGEST_INTERVAL, Interpolator
+from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.intervals import intervals
+from evfi_ros.stream.schedule import LONGEST_INTERVAL
 
 
 @dataclass

@@ -160,7 +160,7 @@ def _decode(
                 wraps -= 1  # A small step back, across a wrap.
             if high_time != wraps * _WRAP + (value << 12):
                 latest = latest & (1 << _TIME_SHIFT) - 1 | _NO_TIME * (time < 0)
-            high, repeated = value, 0x8000 | value  # Sensors send this word again and again.
+            high, repeated = value, int(0x8000 | value)  # Sensors send this word again and again.
         else:
             unknown += 1
     for field, kept in enumerate((latest, base_x, high, wraps, expected, unknown, last_time)):

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from evfi_ros.items import Events, empty_columns
+from evfi_ros.items import SECOND, Events, empty_columns
 
 BYTES_AN_EVENT = 13
 _SHORTEST_LAP = 1 << 18
+_SHRINK = 2  # More than a lap varies by from one keyframe to the next.
+_CALM = SECOND  # New pages are slow to touch, so memory is kept through a shorter lull.
 
 
 class EventRing:
     """A preallocated buffer of events in time order, which drops the oldest when it is full.
 
     At the end of a lap the events still held move to the front, so every time slice is one view and never a
-    copy. A lap is only a few times what is held, so the rest of the allocation never takes real memory.
+    copy. A lap is only twice what is held, so the rest of the allocation never takes real memory.
     """
 
     def __init__(self, megabytes: float) -> None:
@@ -22,7 +24,7 @@ class EventRing:
         self.overflowed = 0
         self.whole_from: int | None = None  # Events before this time have been lost to overflow.
         self._columns = empty_columns(self.capacity)
-        self._start = self._end = 0
+        self._start = self._end = self._furthest = self._busy_at = 0
         self.newest: int | None = None  # It outlives the event that set it.
 
     def __len__(self) -> int:
@@ -47,13 +49,25 @@ class EventRing:
             self.overflowed += len(self) - kept + max(len(events) - self.capacity, 0)
             self._start, events = self._end - kept, events[-self.capacity :]
             self.whole_from = int(self._columns[0][self._start] if kept else events.t[0])
-        if self._end + len(events) > min(max(3 * (len(self) + len(events)), _SHORTEST_LAP), self.capacity):
-            for column in self._columns:
-                column[: len(self)] = column[self._start : self._end]
-            self._start, self._end = 0, len(self)
+        lap = min(max(2 * (len(self) + len(events)), _SHORTEST_LAP), self.capacity)
+        if self._furthest <= _SHRINK * lap:
+            self._busy_at = self.newest
+        is_calm = abs(self.newest - self._busy_at) > _CALM
+        if self._end + len(events) > lap or is_calm:
+            self._move_to_front(afresh=is_calm)
         for column, new in zip(self._columns, events.columns, strict=True):
             column[self._end : self._end + len(events)] = new
         self._end += len(events)
+        self._furthest = max(self._furthest, self._end)
+
+    def _move_to_front(self, *, afresh: bool) -> None:
+        """A fresh allocation gives back the memory that a storm of events has touched."""
+        held = self._columns
+        if afresh:
+            self._columns, self._furthest = empty_columns(self.capacity), 0
+        for column, old in zip(self._columns, held, strict=True):
+            column[: len(self)] = old[self._start : self._end]
+        self._start, self._end = 0, len(self)
 
     def between(self, start: int, end: int) -> Events:
         """Return a view of the events in [start, end), which is valid until the next `add`."""

@@ -8,6 +8,7 @@ from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, Size
 
 _RUN = 512
+_SIGNS = np.array([-1, 1], np.float32)
 _LONE_EVENTS = 3
 _FULLEST_CELL = np.float32(32)  # So that one hot pixel cannot outweigh a scene.
 
@@ -77,25 +78,24 @@ def _count(grid: Array, x: Array, y: Array, p: Array, width: int, height: int) -
 def _clear_hot_pixels(counts: Array) -> None:
     """A lens spreads every real change over several pixels; a pixel that far outdoes all around it is hot."""
     height, width = counts.shape[1:]
-    for y in range(height):
-        darker, brighter, busy = counts[0, y], counts[1, y], False
+    totals = np.zeros((3, width + 2), np.float32)  # Of three rows, with a border; row y is kept at y % 3.
+    for y in range(-1, height):
+        above, own, below = totals[(y - 1) % 3], totals[y % 3], totals[(y + 1) % 3]
+        darker, brighter, exists = counts[0, min(y + 1, height - 1)], counts[1, min(y + 1, height - 1)], y + 1 < height
         for x in range(width):
-            busy |= darker[x] + brighter[x] > np.float32(_LONE_EVENTS)
-        for x in range(width if busy else 0):
-            own = darker[x] + brighter[x]
-            if own > _LONE_EVENTS:
-                around = -own
-                for row in range(max(y - 1, 0), min(y + 2, height)):
-                    for column in range(max(x - 1, 0), min(x + 2, width)):
-                        around += counts[0, row, column] + counts[1, row, column]
-                if own > _LONE_EVENTS + 1.5 * around:
-                    darker[x] = brighter[x] = 0
+            below[x + 1] = (darker[x] + brighter[x]) * np.float32(exists)
+        darker, brighter = counts[0, y], counts[1, y]
+        for x in range(width if y >= 0 else 0):
+            around = above[x] + above[x + 1] + above[x + 2] + below[x] + below[x + 1] + below[x + 2]
+            if own[x + 1] > np.float32(_LONE_EVENTS) + np.float32(1.5) * (around + own[x] + own[x + 2]):
+                darker[x] = brighter[x] = 0
 
 
 @kernel
 def _sum_half_size(grid: Array, x: Array, y: Array, p: Array, width: int, height: int, cuts: Array) -> None:
     for k in range(len(cuts) - 1):
-        for i in range(cuts[k], cuts[k + 1]):
-            if x[i] < width and y[i] < height:
-                total = grid[k, y[i] >> 1, x[i] >> 1] + np.float32(2 * np.int32(p[i]) - 1)
-                grid[k, y[i] >> 1, x[i] >> 1] = min(max(total, -_FULLEST_CELL), _FULLEST_CELL)
+        across, down, brighter, sums = x[cuts[k] : cuts[k + 1]], y[cuts[k] :], p[cuts[k] :], grid[k]
+        for i in range(len(across)):
+            if across[i] < width and down[i] < height:
+                row, column = np.uint32(down[i] >> 1), np.uint32(across[i] >> 1)
+                sums[row, column] = min(max(sums[row, column] + _SIGNS[brighter[i] & 1], -_FULLEST_CELL), _FULLEST_CELL)

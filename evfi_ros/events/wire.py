@@ -45,10 +45,14 @@ class WireReader:
         return self.block().tobytes().rstrip(b"\0").decode(errors="replace")
 
     def header(self) -> tuple[int, str]:
-        """Return a `std_msgs/Header`'s stamp in nanoseconds, and its `frame_id`."""
+        """Return a `std_msgs/Header`'s stamp and its `frame_id`."""
+        return self.stamp(), self.text()
+
+    def stamp(self) -> int:
+        """Read the start of a header, and return nanoseconds."""
         if self._ros1:
             self.number("I")
-        return self.number("I" if self._ros1 else "i") * SECOND + self.number("I"), self.text()
+        return self.number("I" if self._ros1 else "i") * SECOND + self.number("I")
 
 
 class WireWriter:

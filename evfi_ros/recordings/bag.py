@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from rosbags.typesys import Stores, get_typestore
 
 from evfi_ros.errors import BrokenMessageError, EvfiError, blame
 from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
-from evfi_ros.items import Item
+from evfi_ros.events.wire import WireReader
+from evfi_ros.items import Array, Item
 from evfi_ros.recordings.bag_storage import BagStorage, Topic
 from evfi_ros.recordings.base import Recording, Selection, in_time_order
 from evfi_ros.recordings.camera_info import CAMERA_INFO
@@ -72,6 +74,16 @@ class Bag(Recording):
                     get_typestore(Stores.ROS2_JAZZY).ros1_to_cdr(data, CAMERA_INFO) if self.storage.ros1 else data
                 )
         return None
+
+    def stamps(self, name: str) -> Array:
+        """Return the header stamps of any topic, sorted and each once."""
+        topics = [topic for topic in self.storage.topics if topic.name.strip("/") == name.strip("/")]
+        if not topics:
+            raise EvfiError(f"{self.path}: has no topic {name}; its topics are {self._listed(self.storage.topics)}")
+        with blame(f"{self.path}: {name}"):
+            messages = self.storage.messages(topics, *self.span)
+            stamps = (WireReader(data, ros1=self.storage.ros1).stamp() for _, _, data in messages)
+            return np.unique(np.fromiter(stamps, np.int64))
 
     def describe(self) -> dict[str, str]:
         others = [topic for topic in self.storage.topics if topic not in (self.images, self.events)]

@@ -13,7 +13,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from evfi_ros.errors import EvfiError
 from evfi_ros.events.messages import EVENT_PACKET, PACKET_DEFINITION, PACKET_TYPES, EventEncoder
-from evfi_ros.items import MILLISECOND, SECOND, Events, Frame, Item, Size
+from evfi_ros.items import MILLISECOND, SECOND, Events, Frame, Item, Size, SyncedFrame
 from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.bag_storage import STORAGE_SUFFIXES, Message, Topic
 from evfi_ros.recordings.base import Recording, packets
@@ -24,6 +24,8 @@ _OLDEST_VERSION = 8  # Of rosbag2's metadata, of those that rosbags writes.
 _UNKNOWN_TYPE_HASH = "RIHS01_" + "0" * 64
 _RENAMED_IN_ROS2 = {"tf/msg/tfMessage": "tf2_msgs/msg/TFMessage"}
 _PACKET_SPAN = 4 * MILLISECOND
+_SYNCED_IMAGES = Topic("/interpolated/synced/image_raw", IMAGE)
+_SYNCED_INFO = Topic("/interpolated/synced/camera_info", CAMERA_INFO)
 
 
 class BagWriter:
@@ -77,6 +79,8 @@ class BagWriter:
     def write(self, item: Item) -> None:
         if isinstance(item, Events):
             self._write_events(item)
+        elif isinstance(item, SyncedFrame):
+            self._write_picture(item, max(item.t + self._delay, 0), _SYNCED_IMAGES, _SYNCED_INFO)
         else:
             self._write_frame(item)
 
@@ -86,17 +90,21 @@ class BagWriter:
                 self._put(Topic("/event_camera/events", EVENT_PACKET), int(packet.t[-1]), data)
 
     def _write_frame(self, frame: Frame) -> None:
-        style, self._size = self._source.style if self._source else ImageStyle(), frame.size
+        self._size = frame.size
         if self._bag and (not self._time or abs(self._bag.recorded_late - self._delay) > SECOND):
             # One delay for all frames keeps them evenly spaced when the bag is played.
             self._delay = self._bag.recorded_late
         self._time = t = max(frame.t + self._delay, self._time + 1)
         self._copy_others(t)
-        self._put(self._images, t, encode_image(frame, style, self._images.type))
+        self._write_picture(frame, t, self._images, self._bag.info_topic if self._bag else None)
+
+    def _write_picture(self, frame: Frame, t: int, images: Topic, infos: Topic | None) -> None:
+        style = self._source.style if self._source else ImageStyle()
+        self._put(images, t, encode_image(frame, style, images.type))
         if frame.confidence is not None:
-            topic = Topic(self._images.name.removesuffix("/compressed").rpartition("/")[0] + "/confidence", IMAGE)
+            topic = Topic(images.name.removesuffix("/compressed").rpartition("/")[0] + "/confidence", IMAGE)
             self._put(topic, t, encode_pixels(frame.t, style.frame_id, "32FC1", frame.confidence))
-        if self._bag and self._bag.info_topic and self._bag.camera_info:
+        if self._bag and infos and self._bag.camera_info:
             if self._info is None or self._info[0] != frame.size:
                 self._info = (
                     frame.size,
@@ -104,7 +112,7 @@ class BagWriter:
                 )
             header = self._info[1].header
             header.frame_id, (header.stamp.sec, header.stamp.nanosec) = style.frame_id, divmod(frame.t, SECOND)
-            self._put(self._bag.info_topic, t, bytes(self._store.serialize_cdr(self._info[1], CAMERA_INFO)))
+            self._put(infos, t, bytes(self._store.serialize_cdr(self._info[1], CAMERA_INFO)))
 
     def _copy_others(self, until: float) -> None:
         while self._next_other and self._next_other[1] <= until:

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.items import SECOND, Events, Frame, Item
+from evfi_ros.items import SECOND, Array, Events, Frame, Item
 from evfi_ros.recordings.image_messages import ImageStyle
 
 _log = logging.getLogger(__name__)
@@ -63,6 +63,9 @@ class Recording:
         """Yield the selected part. A reader that can seek replaces this."""
         items = in_time_order(self.stored())
         return _cut(items, self.selection) if self.selection.start or self.selection.duration else items
+
+    def stamps(self, name: str) -> Array:
+        raise EvfiError(f"{self.path}: has no topic {name}, because only bags have topics")
 
     def describe(self) -> dict[str, str]:
         return {}

@@ -24,6 +24,8 @@ _COUNTERS = (
     "shed_frames",
     "thinned_events",
     "overflowed_events",
+    "synced_frames",
+    "missed_stamps",
 )
 
 
@@ -38,7 +40,9 @@ class Report:
         worker, stream = self._worker, self._worker.stream
         shed = {"shed_frames": stream.pace.shed, "thinned_events": stream.supply.thinned}
         counted = dict(worker.counts) | dict(worker.decoder.counts) | dict(stream.counts) | shed
-        return Counter(counted | {"overflowed_events": stream.supply.ring.overflowed})
+        return Counter(
+            counted | {"overflowed_events": stream.supply.ring.overflowed, "missed_stamps": stream.history.missed}
+        )
 
     def take(self, topic_problems: dict[str, str | None]) -> tuple[list[str], dict[str, str]]:
         """Return the problems since the last call, each with its fix, and the figures."""
@@ -63,6 +67,8 @@ class Report:
             "time_offset_ms": f"{stream.supply.total_offset / MILLISECOND:.2f}",
             "alignment": stream.aligner.status if stream.aligner else "auto_align is off",
         }
+        if worker.self_grade:
+            values |= {name: f"{score:.2f}" for name, score in worker.self_grade.values().items()}
         return list(self._problems(rates, topic_problems, now)), values | {
             name: str(totals[name]) for name in _COUNTERS
         }
@@ -77,6 +83,20 @@ class Report:
             silent = "their publisher is silent, as it may be in a still scene"
             yield f"no events, so frames alone are used: {topic_problems['events'] or silent}"
         yield from filter(None, [stream.supply.problem, stream.clock_watch.problem])
+        if (
+            rates["packets"]
+            and not stream.supply.problem
+            and worker.self_grade
+            and (useless := worker.self_grade.problem)
+        ):
+            yield useless
+        if "sync" in topic_problems and (unheard := topic_problems["sync"]):
+            yield f"no stamps to sync to: {unheard}"
+        elif rates["missed_stamps"] and not rates["synced_frames"]:
+            yield (
+                f"sync_topic's stamps are {stream.history.missed_by / SECOND:+.2f} s from the newest frame, so they "
+                "get no frames: put both sensors on one clock, or raise history if they only arrive late"
+            )
         if worker.building:
             yield "the engine is being built; keyframes pass through until it is ready"
         elif worker.governor.overloaded or rates["dropped_packets"] or rates["dropped_images"]:

@@ -14,6 +14,7 @@ from rclpy.subscription import SubscriptionEventCallbacks
 from evfi_ros.errors import EvfiError
 
 _log = logging.getLogger(__name__)
+_STAMPS = ("std_msgs/Header", "builtin_interfaces/Time")
 
 
 def message_class(name: str) -> Any:
@@ -31,7 +32,7 @@ class Input:
     Args:
         node: The subscriber.
         topic: Before remapping.
-        types: The message types that can be used, the usual one first.
+        types: The message types that can be used, the usual one first. None for any that begins with a stamp.
         take: Called with the type and the bytes of each message.
         depth: Of the queue.
         reliable: Be reliable where every publisher is, since large best-effort messages get lost.
@@ -45,7 +46,7 @@ class Input:
         self,
         node: Node,
         topic: str,
-        types: Sequence[str],
+        types: Sequence[str] | None,
         take: Callable[[str, bytes], None],
         *,
         depth: int,
@@ -63,18 +64,19 @@ class Input:
     def follow(self) -> None:
         """Look at the topic's publishers, and subscribe again if they call for it."""
         publishers = self._node.get_publishers_info_by_topic(self.name)
-        usable = [publisher for publisher in publishers if publisher.topic_type in self._types]
+        usable = [publisher for publisher in publishers if self._accepts(publisher.topic_type)]
         if not usable:
             found = f"has the type {publishers[0].topic_type}" if publishers else "has no publisher"
-            self.problem = f"{self.name} {found}; remap {self._topic} to {self._candidates()}"
-            if self._terms:
+            fix = f"remap {self._topic}" if self._types else "set sync_topic"
+            self.problem = f"{self.name} {found}; {fix} to {self._candidates()}"
+            if self._terms or not self._types:
                 return
         offers = [publisher.qos_profile for publisher in usable]
         reliable = self._reliable and all(offer.reliability == ReliabilityPolicy.RELIABLE for offer in offers)
         latched = (
             self._latched and bool(offers) and all(o.durability == DurabilityPolicy.TRANSIENT_LOCAL for o in offers)
         )
-        terms = (usable[0].topic_type if usable else self._types[0], reliable, latched)
+        terms = ([*(publisher.topic_type for publisher in usable), *(self._types or ())][0], reliable, latched)
         try:
             if terms != self._terms:
                 self._subscribe(*terms)
@@ -84,11 +86,22 @@ class Input:
                 self.problem = str(error)
                 _log.error("%s", error)
 
+    def _accepts(self, kind: str) -> bool:
+        if self._types:
+            return kind in self._types
+        try:
+            return next(iter(message_class(kind).get_fields_and_field_types().values()), "") in _STAMPS
+        except EvfiError:
+            return True  # Subscribing then names the package that is missing.
+
     def _candidates(self) -> str:
         topics = self._node.get_topic_names_and_types()
-        names = [name for name, types in topics if set(types) & set(self._types) and "/interpolated/" not in name]
+        names = [name for name, types in topics if any(map(self._accepts, types)) and "/interpolated/" not in name]
         published = [name for name in names if self._node.count_publishers(name)]
-        return " or ".join(published) or f"a {self._types[0]} topic, of which there is none now"
+        return (
+            " or ".join(published)
+            or f"a {self._types[0] if self._types else 'stamped'} topic, of which there is none now"
+        )
 
     def _subscribe(self, kind: str, reliable: bool, latched: bool) -> None:
         message = message_class(kind)

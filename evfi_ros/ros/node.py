@@ -13,7 +13,7 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from evfi_ros.engines.backends import default_threads
-from evfi_ros.errors import EvfiError, explained
+from evfi_ros.errors import EvfiError, blame, explained
 from evfi_ros.events.messages import EVENT_TYPES, compile_decoders
 from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import IMAGE_TYPES
@@ -23,6 +23,7 @@ from evfi_ros.ros.inputs import Input
 from evfi_ros.ros.options import NodeOptions
 from evfi_ros.ros.outputs import CameraPublisher
 from evfi_ros.ros.worker import Worker
+from evfi_ros.stream.history import SYNC_HISTORY
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.settings import LIVE, Settings
 from evfi_ros.stream.warm_up import warm_up
@@ -43,7 +44,11 @@ class InterpolatorNode(LifecycleNode):
         parameters.warn_of_typos(self)
         with explained():
             self._options = NodeOptions(**parameters.values(self, NodeOptions))
+        if self._options.sync_topic:
+            with blame(f"sync_topic={self._options.sync_topic}"):
+                self.resolve_topic_name(self._options.sync_topic)
         self._output = CameraPublisher(self, "interpolated/", extras=True)
+        self._synced = CameraPublisher(self, "interpolated/synced/") if self._options.sync_topic else self._output
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._stream: Interpolator | None = None
         self._worker: Worker | None = None
@@ -73,6 +78,8 @@ class InterpolatorNode(LifecycleNode):
     def on_configure(self, state: LifecycleState) -> Any:
         try:
             settings = parameters.values(self, Settings)
+            with explained():
+                settings["history"] = max(Settings(**settings).history, SYNC_HISTORY * bool(self._options.sync_topic))
             # One core is left to DDS and the drivers: the network's threads would spin while they wait for it.
             self._stream = Interpolator(**settings | {"threads": settings["threads"] or default_threads(spare=1)})
         except EvfiError as error:
@@ -88,13 +95,15 @@ class InterpolatorNode(LifecycleNode):
     def on_activate(self, state: LifecycleState) -> Any:
         assert self._stream is not None
         self._stream.discard()
-        self._worker = worker = Worker(self._stream, self._options, self._output.publish)
+        self._worker = worker = Worker(self._stream, self._options, self._output.publish, self._synced.publish)
         self._report, self._reports_with_problem = Report(worker), 0
         self._inputs = {
             "images": Input(self, "image_raw", IMAGE_TYPES, worker.take, depth=30, reliable=True),
             "events": Input(self, "events", EVENT_TYPES, worker.take, depth=1000, reliable=False),
             "info": Input(self, "camera_info", [CAMERA_INFO], self._on_info, depth=1, reliable=True, latched=True),
         }
+        if topic := self._options.sync_topic:
+            self._inputs["sync"] = Input(self, topic, None, worker.take_stamp, depth=200, reliable=True)
         # On a steady clock, so that they also run while simulated time stands still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._steady_timers = [
@@ -118,6 +127,7 @@ class InterpolatorNode(LifecycleNode):
     def _on_info(self, _: str, data: bytes) -> None:
         try:
             self._output.take_info(data)
+            self._synced.take_info(data)
         except EvfiError as error:
             if self._worker:
                 self._worker.complain(error)

@@ -12,6 +12,8 @@ class NodeOptions(BaseModel):
 
     autostart: bool = Field(True, description="Configure and activate at once. Turn it off under a lifecycle manager.")
     pace: bool = Field(True, description="Space the output evenly. Off, each frame is published when it is made.")
+    sync_topic: str | None = Field(None, description="Any stamped topic. A frame is published at each of its stamps.")
+    grade_every: float = Field(1.0, ge=0, le=3600, description="Seconds between live PSNR samples; 0 for none.")
     event_timeout: float = Field(
         0.1, gt=0, le=10, description="Seconds without events after which the scene is taken to be still."
     )

@@ -15,14 +15,17 @@ from typing import Any
 
 from evfi_ros.errors import BrokenMessageError, one_line
 from evfi_ros.evaluation.panels import EVENTS_SHOWN, preview
+from evfi_ros.evaluation.self_grade import SelfGrade
 from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
+from evfi_ros.events.wire import WireReader
 from evfi_ros.items import SECOND, Array, Frame
 from evfi_ros.recordings.camera_info import Source
 from evfi_ros.recordings.image_messages import ImageStyle, decode_image
 from evfi_ros.ros.options import NodeOptions
 from evfi_ros.ros.overload import Governor
 from evfi_ros.ros.pacer import Pacer, Rhythm
-from evfi_ros.stream.interpolator import LONGEST_INTERVAL, Interpolator
+from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.schedule import LONGEST_INTERVAL
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY = 5.0
@@ -33,6 +36,8 @@ _PREDICT_TIMEOUT = 0.03
 _MOST_QUEUED_BYTES = 256 << 20
 _MOST_UNPUBLISHED = 64
 _EVENTS_A_PIXEL_WHEN_OVERLOADED = 4
+
+Publish = Callable[[Frame, Source, "Array | None"], None]
 
 
 def in_background(work: Callable[[], Any]) -> Future[Any]:
@@ -53,17 +58,18 @@ def in_background(work: Callable[[], Any]) -> Future[Any]:
 
 
 class Worker:
-    """Takes raw messages from the executor's thread, and calls `publish` with each frame.
+    """Takes raw messages from the executor's thread, and calls `publish` or `publish_synced` with each frame.
 
     Attributes:
         counts: `images`, `broken_messages`, `errors`, `dropped_packets`, `dropped_images` and `published` so far.
         latencies: Seconds from the arrival of the message that completed a frame, to its publication.
     """
 
-    def __init__(
-        self, stream: Interpolator, options: NodeOptions, publish: Callable[[Frame, Source, Array | None], None]
-    ) -> None:
+    def __init__(self, stream: Interpolator, options: NodeOptions, publish: Publish, publish_synced: Publish) -> None:
         self.stream, self._options, self._publish = stream, options, publish
+        self._publish_synced = publish_synced
+        self.self_grade = SelfGrade(stream) if options.grade_every else None
+        self._grading: Future[Any] | None = None
         self._predicts = stream.settings.mode == "predict"
         self._timeout = min(options.event_timeout, _PREDICT_TIMEOUT) if self._predicts else options.event_timeout
         self.rhythm = Rhythm()
@@ -81,7 +87,7 @@ class Worker:
         self._unanswered: deque[tuple[int, float]] = deque()
         self._style = ImageStyle()
         self._logged: dict[str, float] = {}
-        self._arrival = self._ready_since = self._retry_at = 0.0
+        self._arrival = self._ready_since = self._retry_at = self._grade_at = 0.0
         self._stopping = False
         if stream.aligner:
             stream.aligner.run = in_background
@@ -97,6 +103,13 @@ class Worker:
             return
         self._bytes_in += len(data)
         self.call(partial(self._take_events if is_events else self._take_image, kind, data))
+
+    def take_stamp(self, _: str, data: bytes) -> None:
+        """Queue the stamp of a message on the sync topic."""
+        try:
+            self.call(partial(self._sync, WireReader(data).stamp()))
+        except BrokenMessageError as error:
+            self.complain(error)
 
     def call(self, work: Callable[[], None]) -> None:
         """Run `work` on the worker's thread."""
@@ -148,6 +161,20 @@ class Worker:
         self._unanswered.append((frame.t, self._arrival))
         self._send(self.stream.process(frame))
         self._prepare_engine()
+        self._grade()
+
+    def _sync(self, t: int) -> None:
+        self.counts["sync_stamps"] += 1
+        self.stream.sync(t)
+        self._send([])
+
+    def _grade(self) -> None:
+        if self._grading and self._grading.done():
+            finished, self._grading = self._grading, None
+            finished.result()
+        is_due = self._arrival >= self._grade_at and not (self._grading or self.building)
+        if self.self_grade and is_due and (work := self.self_grade.sample()):
+            self._grading, self._grade_at = in_background(work), self._arrival + self._options.grade_every
 
     def _prepare_engine(self) -> None:
         """Build the engine as soon as the picture's size is known, on another thread if that takes long."""
@@ -155,7 +182,9 @@ class Worker:
         if not stream.schedule.keyframes or self.building or now < self._retry_at:
             return
         newest = stream.schedule.keyframes[-1].shown
-        if not stream.painter.is_prepared(newest) and (stream.pace.factor > 1 or stream.pace.rate):
+        if not stream.painter.is_prepared(newest) and (
+            stream.pace.factor > 1 or stream.pace.rate or stream.settings.history
+        ):
             self.building = in_background(partial(stream.painter.prepare, newest))
             wait([self.building], _QUICK_BUILD)
             self._ready_since = time.monotonic()
@@ -208,6 +237,9 @@ class Worker:
                     return
                 self._govern()
                 started = time.monotonic()
+            for frame in self.stream.synced():
+                self._publish_synced(frame, Source(self._style, *self.stream.supply.framing), None)
+                self.counts["synced_frames"] += 1
         except Exception:
             # Keyframes go on alone for a while. The frames already planned would each fail in turn.
             self._retry_at = time.monotonic() + _RETRY

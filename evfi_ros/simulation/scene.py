@@ -78,12 +78,15 @@ class Scene:
         tint = self.tints.mean(axis=1) if channel is None else self.tints[:, channel]
         return self._paint(times, tint)[0]
 
+    def layers_at(self, points: Array, t: float) -> Array:
+        """Return which layer is in front at each of N `points` (x, y)."""
+        columns, rows = np.clip(np.rint(points), 0, np.subtract(self.size, 1)).astype(int).T
+        return self._paint(np.array([t]), self.tints[:, 0])[1][rows, columns]
+
     def follow(self, points: Array, start: float, times: Array) -> Array:
         """Return times x N x 2: where the surfaces seen at the N `points` (x, y) at `start` then are."""
-        front = self._paint(np.array([start]), self.tints[:, 0])[1]
-        columns, rows = np.clip(np.rint(points), 0, np.subtract(self.size, 1)).astype(int).T
         carry = np.linalg.inv(self.placements(times)) @ self.placements(np.array([start]))
-        moved = np.einsum("tnij,nj->tni", carry[:, front[rows, columns]], np.c_[points, np.ones(len(points))])
+        moved = np.einsum("tnij,nj->tni", carry[:, self.layers_at(points, start)], np.c_[points, np.ones(len(points))])
         positions: Array = moved[..., :2] / moved[..., 2:]
         return positions
 

@@ -14,17 +14,25 @@ import numpy as np
 
 from evfi_ros.align.clock_watch import ClockWatch
 from evfi_ros.errors import EvfiError, explained
-from evfi_ros.items import SECOND, Events, Frame, Item
+from evfi_ros.items import SECOND, Events, Frame, Item, SyncedFrame
 from evfi_ros.stream.auto_align import AutoAlign
+from evfi_ros.stream.history import History
 from evfi_ros.stream.maker import Maker
 from evfi_ros.stream.painter import Painter
-from evfi_ros.stream.schedule import InterpolateSchedule, Keyframe, Pace, PredictSchedule, Schedule
+from evfi_ros.stream.schedule import (
+    LONGEST_INTERVAL,
+    InterpolateSchedule,
+    Job,
+    Keyframe,
+    Pace,
+    PredictSchedule,
+    Schedule,
+)
 from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, Settings
 from evfi_ros.stream.supply import EventSupply
 
 _log = logging.getLogger(__name__)
 
-LONGEST_INTERVAL = 3 * SECOND  # Nothing is made up across a longer gap.
 _CERTAIN_RESTART = SECOND
 _SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the alignment moves.
 
@@ -49,6 +57,7 @@ class Interpolator:
             predicts, registers = self.settings.mode == "predict", self.settings.calibration is None
             self.aligner = AutoAlign(self.supply, predicts=predicts, registers=registers)
         self.pace = Pace(DEFAULT_FACTOR, None)
+        self.history = History(self.painter.model, self.settings.history)
         self.clock_watch = ClockWatch()
         self.counts: Counter[str] = Counter()
         self._maker = Maker(self.painter, self.supply)
@@ -72,10 +81,12 @@ class Interpolator:
         yield from self.finished()
 
     def run(self, items: Iterable[Item]) -> Iterator[Frame]:
-        """Yield all the frames of a whole recording."""
+        """Yield all the frames of a whole recording, and among them any for `sync`."""
         for item in items:
             yield from self.process(item)
+            yield from self.synced()
         yield from self.flush()
+        yield from self.synced()
 
     def request(self, t: int) -> None:
         """Ask for one more frame, at exactly `t`, before the data around `t` arrives."""
@@ -85,6 +96,15 @@ class Interpolator:
         index = bisect_left(requests, t)
         if t != done and requests[index : index + 1] != [t]:
             requests.insert(index, t)
+
+    def sync(self, t: int) -> None:
+        """Ask for a frame at exactly `t`, apart from the others, up to `history` seconds late. `synced` returns it."""
+        self.history.want(operator.index(t))
+
+    def synced(self) -> list[Frame]:
+        """Return the frames for `sync` that can be made by now."""
+        self._make_synced(ending=False)
+        return [SyncedFrame(**vars(self.history.frames.popleft())) for _ in range(len(self.history.frames))]
 
     def advance(self, t: int) -> list[Frame]:
         """Say that no more events before `t` will come, and return the frames that were waiting for them."""
@@ -98,6 +118,7 @@ class Interpolator:
         """End the input, and return the remaining frames."""
         self._merge_late_events()
         frames = list(self.finished(ending=True))
+        self.history.miss_the_rest()
         self.discard()
         self.pace.unreachable += len(self.pace.requests)
         self.pace.requests.clear()
@@ -120,6 +141,8 @@ class Interpolator:
             settings = Settings(**vars(self.settings) | changes)
         if self.painter.model.midpoint_only and (settings.rate or settings.factor not in (None, 1, 2, 4, 8)):
             raise EvfiError("these E-VFIA weights know only the midpoint: use factor 1, 2, 4 or 8, and no rate")
+        if self.painter.model.midpoint_only and settings.history:
+            raise EvfiError("these E-VFIA weights know only the midpoint, so they cannot sync to other times")
         if settings.confidence and not self.painter.model.has_confidence:
             raise EvfiError(f"{self.painter.weights.label.model} gives no confidence; use model=realtime")
         return settings
@@ -132,6 +155,17 @@ class Interpolator:
                 schedule.queue.extendleft(reversed(self._maker.make(jobs, confidence=self.settings.confidence)))
             if schedule.queue:
                 yield self._finish(cast("Frame", schedule.queue.popleft()))
+        if ending:
+            self._make_synced(ending=True)
+
+    def _make_synced(self, *, ending: bool) -> None:
+        for step in self.history.ready(self.has_events_until, ending=ending):
+            if not isinstance(step, Job):
+                self.history.frames.append(self._copy(step))
+            elif self.pace.effort:
+                self.history.frames += self._maker.make([step], confidence=self.settings.confidence)
+            else:
+                self.pace.shed += 1
 
     def discard(self) -> None:
         """Forget all frames and events that are held. The engine and the alignment stay."""
@@ -149,7 +183,8 @@ class Interpolator:
             self.aligner.observe(schedule.keyframes, schedule.known_until)
         if schedule.oldest_needed:
             schedule.forget(schedule.oldest_needed)
-            needed = supply.event_time(schedule.keyframes[0])
+            self.history.forget(schedule.planned_until or 0)
+            needed = min(supply.event_time(each.keyframes[0]) for each in (schedule, self.history))
             needed = int(min(needed, self.aligner.needs_events_from)) if self.aligner else needed
             # A time beyond the newest event is from before a restart, and must not cost the new events.
             if supply.ring.newest is not None and needed <= supply.ring.newest:
@@ -158,22 +193,27 @@ class Interpolator:
 
     @property
     def _makes_frames(self) -> bool:
-        return bool(self.pace.factor > 1 or self.pace.rate or self.pace.requests or self.counts["made"])
+        return bool(
+            self.pace.factor > 1 or self.pace.rate or self.pace.requests or self.counts["made"] or self.settings.history
+        )
 
     def _finish(self, frame: Frame) -> Frame:
         self.counts["made" if frame.synthesized else "keyframes"] += 1
-        if frame.synthesized:
-            return frame
+        return frame if frame.synthesized else self._copy(frame)
+
+    def _copy(self, frame: Frame) -> Frame:
         confidence = np.zeros(frame.image.shape[:2], np.float32) if self.settings.confidence else None
         return replace(frame, image=frame.image.copy(), confidence=confidence)
 
-    def _complete(self, t: int) -> bool:
+    def has_events_until(self, t: int) -> bool:
+        """Return whether the events before `t` are in, or will not be waited for. There must be a keyframe."""
         overdue = self.schedule.keyframes[-1].t - t >= self.settings.max_wait * SECOND
         return overdue or (self._advanced is not None and self._advanced >= t) or self.supply.complete(t)
 
     def _begin_run(self) -> None:
         kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
-        self.schedule: Schedule = kind(self.painter.model, self.pace, self._complete)
+        self.schedule: Schedule = kind(self.painter.model, self.pace, self.has_events_until)
+        self.history.keyframes = []
         self._advanced = None
         self._out_of_order: Frame | None = None
         if self.aligner:
@@ -209,6 +249,7 @@ class Interpolator:
             self.counts["restarts"] += 1
             keyframes = self.schedule.keyframes[-2:]
             self._begin_run()
+            self.history.keyframes = keyframes.copy()
             self.schedule.resume_from(keyframes, self.supply.reached(keyframes[-1].t))
 
     def _add_events(self, events: Events) -> None:
@@ -251,7 +292,9 @@ class Interpolator:
                 yield from self._end_run()
                 self.schedule.planned_until = planned if planned and planned >= frame.t else None
         self._out_of_order = None
-        self.schedule.keyframes.extend(Keyframe(each, self.supply.show(each)) for each in frames)
+        keyframes = [Keyframe(each, self.supply.show(each)) for each in frames]
+        self.schedule.keyframes += keyframes
+        self.history.keyframes += keyframes
         if self._old_events is not None and self.supply.clock.estimate(frame.t) <= self._old_events.t[-1]:
             self._merge_late_events()  # The frames have yet to pass it, so it is late and not from a restart.
         known = self.clock_watch.problem
@@ -262,6 +305,7 @@ class Interpolator:
     def _restart(self, new_t: int, old_t: int) -> Iterator[Frame]:
         _log.warning("time went back by %.3f s; starting again", (old_t - new_t) / SECOND)
         yield from self._end_run()
+        self.history.miss_the_rest()
         self.counts["restarts"] += 1
         # Events from the time that has been left must go, unless they have gone back already.
         if self._old_events is not None or self.supply.complete(new_t + _CERTAIN_RESTART):

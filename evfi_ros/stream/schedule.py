@@ -13,6 +13,7 @@ from evfi_ros.items import SECOND, Frame
 from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.models.base import Model
 
+LONGEST_INTERVAL = 3 * SECOND  # Nothing is made up across a longer gap.
 _RATE_SLACK = 0.75  # Frames. More than a half, so that jitter does not make the count flip back and forth.
 _FURTHEST_INTERVALS = 2  # Past the newest keyframe; or a second, if that is longer.
 

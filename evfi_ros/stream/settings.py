@@ -91,6 +91,9 @@ class Settings(BaseModel):
     max_wait: float = Field(
         1.0, gt=0, le=60, description="Seconds by which keyframes may run ahead before missing events are given up."
     )
+    history: float = Field(
+        0.0, ge=0, le=10, description="Seconds by which `sync` may come late. With `sync_topic` it is at least 0.5."
+    )
     buffer_megabytes: float = Field(512.0, ge=1, le=65536, description="Most memory for events, at 13 bytes each.")
 
     @model_validator(mode="after")

@@ -1,14 +1,16 @@
 import array
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
 import pytest
 from event_camera_msgs.msg import EventPacket
+from geometry_msgs.msg import PolygonStamped
 from rcl_interfaces.srv import DescribeParameters
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, LaserScan
 from std_msgs.msg import String
 
 from evfi_ros import Events, Frame, Interpolator, read
@@ -191,3 +193,48 @@ def test_a_bad_parameter_ends_it_with_one_line(peer, parameters, cause):
     node = peer.run("evfi_node", code=1, **parameters)
     node.wait(60)
     assert cause in node.log.read_text()
+
+
+def test_late_scans_each_get_a_frame_at_their_stamp(peer):
+    frames = peer.collect_frames("interpolated/synced/image_raw")
+    infos = peer.collect(CameraInfo, "interpolated/synced/camera_info")
+    peer.run("evfi_node", sync_topic="/scan", auto_align=False, **PATIENT)
+    until(lambda: "/scan has no publisher" in peer.report()[0])
+    scans = peer.node.create_publisher(LaserScan, "/scan", BEST_EFFORT)
+    until(scans.get_subscription_count)
+    peer.camera()
+    items, stamps, offline = closed(simulated(14)), [51_234_567, 120 * MS, 333_333_333], Interpolator(auto_align=False)
+    peer.send(items)
+    for t in stamps:
+        offline.request(t)
+        scans.publish(LaserScan(header=image_message(t, items[0].image).header))
+    until(lambda: len(frames) == len(infos) == 3)
+    assert_same_frames(frames, [frame for frame in offline.run(items) if frame.t in stamps])
+    assert peer.report()[1]["synced_frames"] == "3"
+
+    def told():
+        scans.publish(LaserScan(header=image_message(100_520 * MS, items[0].image).header))
+        return "stamps are +100.00 s from the newest frame" in peer.report()[0]
+
+    until(told)
+
+
+def test_it_grades_itself(peer):
+    peer.run("evfi_node", grade_every=0.001, **PATIENT)
+    peer.camera()
+    peer.send(closed(simulated(14)))
+    values = until(lambda: (values := peer.report()[1])["psnr_db"] != "nan" and values)
+    assert float(values["psnr_db"]) > float(values["hold_psnr_db"]) + 3
+
+
+def test_the_example_tracker_follows_corners(peer):
+    pytest.importorskip("cv_bridge")
+    features = peer.collect(PolygonStamped, "features")
+    peer.run(Path(__file__).parents[2] / "examples/track_features.py")
+    peer.run("evfi_node", **PATIENT)
+    until(lambda: peer.node.count_subscribers("interpolated/confidence"))
+    peer.camera()
+    peer.send(closed(simulated()))
+    until(lambda: len(features) == 17)
+    assert [stamp_of(message) for message in features] == list(range(0, 161 * MS, 10 * MS))
+    assert all(len(message.polygon.points) > 5 for message in features)

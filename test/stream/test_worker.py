@@ -42,7 +42,9 @@ class Running:
         monkeypatch.setattr(worker_module, "_RETRY", 0.2)
         monkeypatch.setattr(worker_module, "_QUICK_BUILD", 0.2)
         stream = Interpolator(backend="numba", threads=1)
-        self.worker = worker_module.Worker(stream, NodeOptions(**options), lambda frame, *_: self.frames.append(frame))
+        self.worker = worker_module.Worker(
+            stream, NodeOptions(**options), *[lambda frame, *_: self.frames.append(frame)] * 2
+        )
 
     def send_until(self, condition):
         for _ in range(1500):

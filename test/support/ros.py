@@ -4,6 +4,7 @@ import array
 import os
 import signal
 import subprocess
+import sys
 import sysconfig
 import threading
 import time
@@ -85,6 +86,7 @@ class Peer:
     def run(self, program, *arguments, code=0, **parameters):
         flags = [flag for name, value in parameters.items() for flag in ("-p", f"{name}:={value}")]
         command = [program] if isinstance(program, Path) else [Path(sysconfig.get_path("scripts"), program)]
+        command = [sys.executable, *command] if command[0].suffix == ".py" else command
         log = self._folder / f"{len(self._processes)}.log"
         with log.open("w") as file:
             process = subprocess.Popen(

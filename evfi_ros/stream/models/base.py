@@ -64,11 +64,11 @@ class Model:
             _to_planes(pixels.reshape(len(pixels), -1), pixels.shape[2], feed[name][0], _white(pixels))
         return feed
 
-    def grid(self, name: str, bins: int, size: Size, spent: Feed | None, scale: int = 1) -> Array:
-        """Return 1 x `bins` x H x W zeros. Clearing old memory takes a fraction of the time of touching new pages."""
+    def grid(self, name: str, bins: int, size: Size, spent: Feed | None, scale: int = 1, kept: int = 0) -> Array:
+        """Return 1 x `bins` x H x W zeros, after any `kept` bins. Old memory is far quicker to clear than new pages."""
         if not spent:
             return np.zeros((1, bins, *(side // scale for side in self.padded(size))), np.float32)
-        spent[name].view(np.uint8).fill(0)
+        spent[name][0, kept:].view(np.uint8).fill(0)
         return spent[name]
 
 

@@ -22,6 +22,10 @@ _CELL = 4
 _NOISE = 0.05  # In log brightness.
 
 
+class _Inputs(dict[str, Array]):
+    keyframes: tuple[Frame, ...] = ()  # Those that it predicts from.
+
+
 class RealtimeModel(Model):
     multiple = 16
     can_predict = True
@@ -43,11 +47,15 @@ class RealtimeModel(Model):
         first, second = keyframes
         origin = second if self.mode == "predict" else first
         phase = min((t - first.t) / max(second.t - first.t, 1), FURTHEST_PHASE)
-        return {
-            "since": self._counts("since", events.between(origin.t, t), first.size, spent),
-            "bins": self._bins("bins", events, first.size, sorted([first.t, second.t, t]), spent),
-            "phase": np.full((1, 1, 1, 1), phase, np.float32),
-        }
+        # Every prediction from one pair of keyframes has the same bins between them, and most of the events are there.
+        kept = len(_BIN_STARTS) * (isinstance(spent, _Inputs) and spent.keyframes == (first, second) and t > second.t)
+        inputs = _Inputs(
+            since=self._counts("since", events.between(origin.t, t), first.size, spent),
+            bins=self._bins("bins", events, first.size, sorted([first.t, second.t, t]), spent, kept),
+            phase=np.full((1, 1, 1, 1), phase, np.float32),
+        )
+        inputs.keyframes = (first, second) if t > second.t else ()
+        return inputs
 
     def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
         """Without events that fit the keyframes, motion can only be guessed, and over a long interval it bends."""
@@ -67,7 +75,10 @@ class RealtimeModel(Model):
     def _counts(self, name: str, events: Events, size: Size, spent: Feed | None) -> Array:
         return fill_counts(self.grid(name, 2, size, spent)[0], events, size)[None]
 
-    def _bins(self, name: str, events: Events, size: Size, times: Sequence[int], spent: Feed | None) -> Array:
+    def _bins(
+        self, name: str, events: Events, size: Size, times: Sequence[int], spent: Feed | None, kept: int = 0
+    ) -> Array:
         edges = [a + int(share * (b - a)) for a, b in pairwise(times) for share in _BIN_STARTS]
-        grid = self.grid(name, len(edges), size, spent, 2)[0]
-        return fill_half_size_sums(grid, events, size, np.array([*edges, times[-1]]))[None]
+        grid = self.grid(name, len(edges), size, spent, 2, kept)
+        fill_half_size_sums(grid[0, kept:], events, size, np.array([*edges[kept:], times[-1]]))
+        return grid
