@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,7 +20,7 @@ from support.wire import STORES, camera_info, evt3_words, image, packet, seriali
 HOST = 1_700_000_000 * 10**9
 
 
-def rig_bag(path, *, ros1=False, mcap=False, cameras=("/cam",)):
+def rig_bag(path, *, ros1=False, mcap=False, cameras=("/cam",), scans=()):
     """A frame camera on the host's clock, an EVT3 sensor on its own, and a topic of another kind."""
     rows = []
     for index, item in enumerate(simulated()):
@@ -41,6 +42,9 @@ def rig_bag(path, *, ros1=False, mcap=False, cameras=("/cam",)):
                 evt3_words(item), seq=index // 2, stamp=HOST + int(item.t[0]) // 1000 * 1000, size=(96, 64), ros1=ros1
             )
             rows.append(("/events", EVENT_PACKET, HOST + int(item.t[-1]), data))
+    for t in scans:
+        data = serialized("geometry_msgs/msg/PointStamped", t, point=point, ros1=ros1)
+        rows.append(("/scan", "geometry_msgs/msg/PointStamped", HOST + 160 * MS, data))
     return write_bag(path, rows, ros1=ros1, mcap=mcap)
 
 
@@ -80,6 +84,28 @@ def test_an_interpolated_bag_can_stand_in_for_the_original(evfi, tmp_path, sourc
     ]
     info = by_topic["/cam/camera_info"][3]
     assert (info.width, (info.K if storage.ros1 else info.k)[:3].tolist()) == (48, [50, 0, 23.5])
+
+
+@pytest.mark.parametrize(("source", "output"), [("in", "out"), ("in.bag", "out.bag"), ("in", "out.npz")])
+def test_each_stamp_of_another_topic_gets_a_frame(evfi, tmp_path, source, output):
+    stamps = [HOST + t for t in (-9 * MS, 0, 13_000_007, 39 * MS, 121 * MS, 170 * MS)]
+    rig_bag(tmp_path / source, ros1=".bag" in source, scans=stamps)
+    evfi("interpolate", source, "-o", output, "--sync-topic", "scan", "--no-auto-align")
+    asked = Interpolator(factor=1, auto_align=False)
+    for t in stamps:
+        asked.request(t)
+    topic = {} if ".npz" in output else {"image_topic": "/interpolated/synced/image_raw"}
+    wanted = [frame for frame in asked.run(read(source)) if frame.t in stamps]
+    assert [frame.t for frame in wanted] == stamps[1:-1]
+    assert_same_frames(frames_of(read(output, **topic)), wanted)
+    if topic:
+        assert len(frames_of(read(output, image_topic="/cam/image_raw"))) == 17
+
+
+def test_a_sync_topic_that_cannot_serve_says_why(evfi, tmp_path):
+    rig_bag(tmp_path / "in", scans=[5])
+    for topic, cause in (("/scna", "its topics are /"), ("/scan", "not on the frames' clock")):
+        assert cause in evfi("interpolate", "in", "-o", "out", "--sync-topic", topic, fails=True)
 
 
 def test_separate_clocks_are_fitted_offline(tmp_path):
@@ -190,3 +216,10 @@ def test_the_demo_needs_neither_torch_nor_ros(tmp_path):
     script = "import sys; sys.modules.update(dict.fromkeys(['torch', 'rclpy', 'skimage'])); import evfi_ros.__main__"
     subprocess.run([sys.executable, "-c", script, "demo", "--factor", "2"], cwd=tmp_path, check=True)
     assert sum(1 for _ in read_video(tmp_path / "evfi_demo.mp4")) == 61
+
+
+def test_the_example_script_runs(tmp_path):
+    script = Path(__file__).parents[2] / "examples/more_frames.py"
+    recording = save(tmp_path / "a.npz", simulated())
+    lines = subprocess.check_output([sys.executable, script, recording], text=True).splitlines()
+    assert [line.split()[2] for line in lines] == ["camera", "made", "made", "made"] * 4 + ["camera"]

@@ -15,6 +15,8 @@ def graded(items, **settings):
     grade = SelfGrade(stream)
     for item in items:
         stream.push(item)
+        if isinstance(item, Frame):
+            stream.advance(item.t)
         if work := grade.sample():
             work()
     return grade
@@ -27,7 +29,7 @@ def spoiled(items):
 
 @pytest.mark.parametrize("mode", ["interpolate", "predict"])
 def test_the_scores_are_those_of_a_prediction_and_of_a_hold(mode):
-    items = simulated(4)[:-1]
+    items = simulated(3)
     *_, before, truth = frames_of(items)
     asked = Interpolator(factor=1, mode="predict", auto_align=False)
     asked.request(truth.t)
