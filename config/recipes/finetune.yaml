@@ -12,6 +12,7 @@ batch: 4
 side: 160
 colour: false
 skips: [1, 3]
+auto_align: true
 keep_only_better: true
 check_every: 250
 validation_examples: 96

@@ -39,6 +39,8 @@ class ClockWatch:
             self.problem = f"frame stamps run at {speed:.2f} times the speed of event times"
             if abs(speed - 2) < _TOLERANCE:
                 self.problem += ": libcaer_driver does that before version 1.5.4, so upgrade it"
+            else:
+                self.problem += ": check the unit of each driver's stamps, and that both use the same use_sim_time"
         elif abs(frame_t - event_t) > _FAR and len(pairs) > 2:
             self.problem = (
                 f"frames and events do not overlap in time; if they were recorded together, set "

@@ -12,7 +12,7 @@ LAGS = np.arange(-REACH, REACH + 1, MILLISECOND)
 _WORKING_WIDTH = 170
 _MEMORY = 0.93  # For each interval, so that the estimate follows drift.
 _LEAST_MATCH = 0.3
-SENSOR_DELAY = 12 * MILLISECOND  # Real sensors are always late, by up to this.
+_SENSOR_DELAY = 12 * MILLISECOND  # Real sensors are always late, by up to this.
 _SLIGHT_GAIN = 0.02  # Enough for a lag that is to be expected anyway.
 _CLEAR_GAIN = 0.12  # In log likelihood over the intervals; noise gives a few hundredths.
 
@@ -58,6 +58,11 @@ def _slide(
     return products, energies
 
 
+def lag_to_apply(lag: int, *, predicts: bool) -> int:
+    """Waiting out a sensor's own delay would need events from after a predicted frame; the network allows for it."""
+    return 0 if predicts and 0 < lag < _SENSOR_DELAY else lag
+
+
 class LagEstimate:
     """Gathers `correlations`, and changes its mind only when another lag is clearly better.
 
@@ -89,7 +94,7 @@ class LagEstimate:
         gain = curve[best] - np.interp(self.lag, LAGS, self._likelihood[int(self.inverted)])
         # One interval alone must be very sure, and a repetitive motion can fake the opposite polarity.
         needed = _CLEAR_GAIN * (2.5 if self._weight < 1.5 else 1) * (5 if inverted != self.inverted else 1)
-        if 0 <= LAGS[best] <= SENSOR_DELAY and inverted == self.inverted:
+        if 0 <= LAGS[best] <= _SENSOR_DELAY and inverted == self.inverted:
             needed = _SLIGHT_GAIN
         if self.is_clear and gain > needed and 0 < best < len(LAGS) - 1:
             self.lag, self.inverted = self.best_lag, bool(inverted)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import mmap
+
 import numpy as np
 
-from evfi_ros.items import SECOND, Events, empty_columns
+from evfi_ros.items import SECOND, Columns, Events, empty_columns
 
 BYTES_AN_EVENT = 13
 _SHORTEST_LAP = 1 << 18
 _SHRINK = 2  # More than a lap varies by from one keyframe to the next.
 _CALM = SECOND  # New pages are slow to touch, so memory is kept through a shorter lull.
+
+
+def _untouched_columns(length: int) -> Columns:
+    """NumPy's own large arrays take huge pages, each of which costs megabytes and milliseconds at its first touch."""
+    t, x, y, p = (
+        np.frombuffer(mmap.mmap(-1, length * kind.itemsize, mmap.MAP_PRIVATE), kind.dtype) for kind in empty_columns(0)
+    )
+    return t, x, y, p
 
 
 class EventRing:
@@ -23,7 +33,7 @@ class EventRing:
         self.capacity = max(int(megabytes * 2**20) // BYTES_AN_EVENT, 2)
         self.overflowed = 0
         self.whole_from: int | None = None  # Events before this time have been lost to overflow.
-        self._columns = empty_columns(self.capacity)
+        self._columns = _untouched_columns(self.capacity)
         self._start = self._end = self._furthest = self._busy_at = 0
         self.newest: int | None = None  # It outlives the event that set it.
 
@@ -64,7 +74,7 @@ class EventRing:
         """A fresh allocation gives back the memory that a storm of events has touched."""
         held = self._columns
         if afresh:
-            self._columns, self._furthest = empty_columns(self.capacity), 0
+            self._columns, self._furthest = _untouched_columns(self.capacity), 0
         for column, old in zip(self._columns, held, strict=True):
             column[: len(self)] = old[self._start : self._end]
         self._start, self._end = 0, len(self)

@@ -12,6 +12,7 @@ from importlib import import_module, util
 from typing import Any
 
 from evfi_ros.errors import EvfiError
+from evfi_ros.ros import memory
 from evfi_ros.shipped import CONFIG
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
@@ -50,6 +51,7 @@ def _run(name: str, create: Callable[[], Any]) -> None:
     if not util.find_spec("rclpy"):
         sys.exit(f"{name}: needs ROS 2; source /opt/ros/<distro>/setup.bash first")
     _use_large_message_profile()
+    memory.use_one_heap()
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions

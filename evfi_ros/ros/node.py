@@ -17,7 +17,7 @@ from evfi_ros.errors import EvfiError, blame, explained
 from evfi_ros.events.messages import EVENT_TYPES, compile_decoders
 from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import IMAGE_TYPES
-from evfi_ros.ros import parameters
+from evfi_ros.ros import memory, parameters
 from evfi_ros.ros.diagnostics import Report
 from evfi_ros.ros.inputs import Input
 from evfi_ros.ros.options import NodeOptions
@@ -109,6 +109,7 @@ class InterpolatorNode(LifecycleNode):
         self._steady_timers = [
             self.create_timer(_LOOK_EVERY, self._look_around, clock=steady),
             self.create_timer(1.0, self._diagnose, clock=steady),
+            self.create_timer(1.0, memory.trim, clock=steady),
         ]
         _log.info("active: %s and %s in", self._inputs["images"].name, self._inputs["events"].name)
         return _SUCCESS

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import logging
 import queue
 import threading
@@ -29,7 +28,6 @@ from evfi_ros.stream.schedule import LONGEST_INTERVAL
 
 _log = logging.getLogger(__name__)
 _LOG_EVERY = 5.0
-_LONG_WORK = 0.03
 _QUICK_BUILD = 2.0  # Seconds for which frames wait for an engine, before keyframes pass through alone.
 _RETRY = 2.0  # Seconds before a backend that failed is opened again.
 _PREDICT_TIMEOUT = 0.03
@@ -45,13 +43,10 @@ def in_background(work: Callable[[], Any]) -> Future[Any]:
     future: Future[Any] = Future()
 
     def run() -> None:
-        started = time.monotonic()
         try:
             future.set_result(work())
         except Exception as error:
             future.set_exception(error)
-        if time.monotonic() - started > _LONG_WORK:
-            ctypes.CDLL(None).malloc_trim(0)  # It leaves tens of megabytes free, which glibc would keep.
 
     threading.Thread(target=run, name="evfi background", daemon=True).start()
     return future

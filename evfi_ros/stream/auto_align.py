@@ -15,7 +15,7 @@ import numpy as np
 from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
 from evfi_ros.align.geometry import Calibration
 from evfi_ros.align.registration import Fit, register
-from evfi_ros.align.timing import SENSOR_DELAY, LagEstimate, correlations
+from evfi_ros.align.timing import LagEstimate, correlations, lag_to_apply
 from evfi_ros.items import MILLISECOND, SECOND, Array
 from evfi_ros.stream.schedule import Keyframe
 from evfi_ros.stream.supply import EventSupply
@@ -138,8 +138,7 @@ class AutoAlign:
         self._apply_lag()
 
     def _apply_lag(self) -> None:
-        # Waiting out a sensor's own delay would need events from after a predicted frame; the network allows for it.
-        lag = 0 if self._predicts and 0 < self._timing.lag < SENSOR_DELAY else self._timing.lag
+        lag = lag_to_apply(self._timing.lag, predicts=self._predicts)
         if abs(lag - self._supply.lag) > 2 * MILLISECOND:
             _log.info("auto_align: events come %.1f ms late", lag / MILLISECOND)
         self._supply.lag = lag

@@ -40,6 +40,7 @@ class Recipe(BaseModel):
     reuse: int = Field(1, ge=1, description="How often each example is used, on average, before it is dropped.")
     pool: int = Field(0, ge=0, description="Recent examples from which a batch is drawn.")
     mixed_precision: bool = Field(True, description="Use bfloat16 convolutions on a GPU.")
+    auto_align: bool = Field(False, description="Measure each recording's lag and polarity, as the stream would.")
     keep_only_better: bool = Field(False, description="Keep a mode's first weights unless validation improves.")
     seed: int = Field(0, ge=0, description="Decides the first weights and every example.")
     check_every: int = Field(1000, gt=0, description="Updates between validations and checkpoints.")

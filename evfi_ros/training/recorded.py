@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import logging
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from evfi_ros.align.evidence import REACH, Evidence
 from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
+from evfi_ros.align.timing import LagEstimate, correlations, lag_to_apply
 from evfi_ros.engines.weights import cache_key
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
@@ -26,6 +31,7 @@ from evfi_ros.training.recipe import Recipe
 
 _log = logging.getLogger(__name__)
 _HELD_OUT = 0.2
+_TIMED_INTERVALS = 24
 _MOST_BROKEN_IN_A_ROW = 100
 
 Part = tuple[FrameFolder, range]
@@ -71,11 +77,29 @@ def _reach(skip: int, context: int) -> int:
     return (skip + 1) * (1 + 2 * context)
 
 
+def _events_around(sequence: FrameFolder, start: int, end: int) -> Events:
+    """Return the events of all the intervals that touch a span of time."""
+    first, stop = bisect_right(sequence.times, start) - 1, bisect_left(sequence.times, end)
+    return Events.join([sequence.events(index) for index in range(max(first, 0), min(stop, len(sequence.times) - 1))])
+
+
+@cache
+def _timing(sequence: FrameFolder) -> LagEstimate:
+    timing, intervals = LagEstimate(memory=1), len(sequence.times) - 1
+    for index in range(0, intervals, intervals // _TIMED_INTERVALS + 1):
+        with suppress(EvfiError):  # Training names the broken files.
+            first, second = sequence.frame(index), sequence.frame(index + 1)
+            events = _events_around(sequence, first.t - REACH, second.t + REACH)
+            timing.add(correlations(Evidence(first.image, second.image, first.t, second.t, events)))
+    return timing
+
+
 class RecordedClips:
     """A source that visits every position of its parts once in an epoch."""
 
     def __init__(self, parts: Sequence[Part], recipe: Recipe, context: int) -> None:
         self._parts, self._recipe = parts, recipe
+        self._timings = {sequence: _timing(sequence) if recipe.auto_align else LagEstimate() for sequence, _ in parts}
         needed = _reach(min(recipe.skips), context)
         self._ends = np.cumsum([max(len(frames) - needed, 0) for _, frames in parts])
         self.epoch = int(self._ends[-1])
@@ -115,7 +139,10 @@ class RecordedClips:
                 raise EvfiError("weights for the midpoint only need an odd number of skipped frames")
             target = start + step * model.context + (step // 2 if model.midpoint_only else int(rng.integers(1, step)))
         indices = range(start, start + step * (2 + 2 * model.context), step)
-        events = Events.join([sequence.events(index) for index in range(start, max(indices[-1], target))])
+        timing = self._timings[sequence]
+        lag = lag_to_apply(timing.lag, predicts=predicts)
+        events = _events_around(sequence, sequence.times[start] + lag, sequence.times[max(indices[-1], target)] + lag)
+        events = replace(events, t=events.t - lag, p=events.p ^ timing.inverted)
         pictures = [sequence.frame(index) for index in (*indices, target)]
         events, (*keyframes, truth) = self._square(rng, events, pictures)
         return Example(keyframes, events, truth)

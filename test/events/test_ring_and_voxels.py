@@ -1,4 +1,5 @@
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +8,8 @@ from evfi_ros import Events, Frame
 from evfi_ros.events.ring import BYTES_AN_EVENT, EventRing
 from evfi_ros.events.voxels import fill_counts, fill_voxels
 from evfi_ros.stream.models import MODELS
+
+from support.clips import MS
 
 
 def at(times):
@@ -65,3 +68,16 @@ def test_a_hot_pixel_is_not_counted_but_a_busy_edge_is():
     x, y = np.repeat([[1, 5, 5, 5], [1, 3, 4, 5]], 40, axis=1)
     counts = fill_counts(np.zeros((2, 8, 8), np.float32), Events(0 * x, x, y, 1 + 0 * x), (8, 8))
     assert (counts[1, 1, 1], counts[1, 3:6, 5].tolist()) == (0, [40] * 3)
+
+
+def test_the_ring_gives_back_the_memory_of_a_storm():
+    ring, process = EventRing(512), psutil.Process()
+
+    def run(start, per_batch):
+        for t in range(start, start + 1500 * MS, 100 * MS):
+            ring.discard_before(t - 100 * MS)
+            ring.add(Events(np.full(per_batch, t), *np.zeros((3, per_batch), np.uint8)))
+        return process.memory_info().rss
+
+    assert run(0, 2_000_000) - run(1500 * MS, 1000) > 60e6
+    assert ring.between(0, 3000 * MS).t.tolist() == [2800 * MS] * 1000 + [2900 * MS] * 1000

@@ -70,10 +70,12 @@ def test_no_crash_and_flat_memory(peer):
                 held = None
         host, sensor = host + 4000 * MS, sensor + 4000 * MS
         assert node.poll() is None
-        memory.append(process.memory_info().rss / 2**20)
+        # The node's own memory. The rest of its RSS is libraries' code, which the kernel evicts as it likes.
+        usage = process.memory_info()
+        memory.append((usage.rss - usage.shared) / 2**20)
         if not fault and number:
             until(lambda before=before: len(stamps) - before >= 95, 5)
-            print(number, len(stamps) - before, "frames", round(memory[-1]), "MB", flush=True)
+            print(number, len(stamps) - before, "frames", round(memory[-1]), "MB, RSS", usage.rss >> 20, flush=True)
     settled = memory[4 * len(FAULTS) :]
     print(peer.report(), f"memory from {min(settled):.0f} to {max(settled):.0f} MB")
     assert max(settled) < 1.05 * min(settled)

@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 
 from evfi_ros import EvfiError, Interpolator
+from evfi_ros.recordings.base import Selection
 from evfi_ros.stream.models import MODELS
+from evfi_ros.stream.settings import Settings
 from evfi_ros.training.recipe import load_recipe
 
-from support.clips import save, simulated
+from support.clips import MS, moved, save, simulated
 
 torch = pytest.importorskip("torch")
 from safetensors.torch import load_file  # noqa: E402
 
-from evfi_ros.training import loop  # noqa: E402
+from evfi_ros.training import loop, recorded  # noqa: E402
 from evfi_ros.training.batches import Tensorised, batches  # noqa: E402
 from evfi_ros.training.generated import GeneratedScenes  # noqa: E402
 from evfi_ros.training.update import Updater  # noqa: E402
@@ -134,3 +136,19 @@ def test_a_recorded_update_learns_what_a_plain_one_does():
         batch, update = next(batches(dataset, recipe, 0, device, 0, 0, 1)), Updater(network, recipe, device, 1)
         losses.append([float(update(batch, 2e-4 * (step % 2))) for step in range(10)])
     np.testing.assert_allclose(*losses, atol=0.1 * (losses[0][0] - losses[0][-1]))
+
+
+@pytest.mark.parametrize(("mode", "lag", "shift"), [("interpolate", 8, 8), ("predict", 5, 0), ("predict", 25, 25)])
+def test_fine_tuning_sees_events_as_late_as_the_stream_will(tmp_path, mode, lag, shift):
+    def first_events(late, **changes):
+        items = moved(simulated(24), np.eye(3), (96, 64), lag=late * MS)
+        path = save(tmp_path / f"{late}-{len(changes)}.npz", items)
+        parts = recorded.whole(recorded.open_sequences([path], Selection(), Settings(), tmp_path))
+        clips = recorded.RecordedClips(parts, load_recipe("finetune", changes), 0)
+        (example,) = clips.examples(3, [MODELS["realtime"](mode)])
+        events = example.events.between(example.keyframes[0].t, example.truth.t)
+        return np.bincount(events.x, 2.0 * events.p - 1, 160)
+
+    aligned = first_events(lag)
+    misses = {late: np.abs(aligned - first_events(late, auto_align=False)).mean() for late in (-8, 0, 5, 12, 25)}
+    assert min(misses, key=misses.get) == lag - shift
