@@ -8,6 +8,7 @@
   <license>Apache-2.0</license>
 
   <!-- The Python libraries come from pip, into a virtual environment: see docs/robot.md. -->
+  <exec_depend>ament_index_python</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>event_camera_msgs</exec_depend>
   <exec_depend>launch</exec_depend>

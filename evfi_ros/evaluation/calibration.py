@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -17,8 +17,8 @@ from evfi_ros.align.registration import Fit, register
 from evfi_ros.align.timing import LagEstimate, correlations
 from evfi_ros.errors import EvfiError
 from evfi_ros.evaluation.panels import draw_events, side_by_side
-from evfi_ros.items import SECOND, Array, Events, Item, Size
-from evfi_ros.stream.schedule import Keyframe
+from evfi_ros.items import SECOND, Array, Item, Size
+from evfi_ros.stream.intervals import supplied_keyframes
 from evfi_ros.stream.settings import Settings
 from evfi_ros.stream.supply import EventSupply
 
@@ -39,29 +39,14 @@ class Result:
     overlay: Array
 
 
-def _evidence(items: Iterable[Item], supply: EventSupply) -> Iterator[Evidence]:
-    keyframes: deque[Keyframe] = deque()
-
-    def take() -> Evidence:
-        first, second = keyframes.popleft(), keyframes[0]
+def _evidence(items: Iterable[Item], supply: EventSupply, patience: float) -> Iterator[Evidence]:
+    for first, second in pairwise(supplied_keyframes(items, supply, patience, shortest=SHORTEST_INTERVAL, reach=REACH)):
+        if first.original.image.shape != second.original.image.shape:
+            raise EvfiError("its frames change size; choose a part with --start and --duration")
         start, end = (supply.event_time(keyframe) for keyframe in (first, second))
         events = supply.ring.between(start - REACH, end + REACH)
         supply.ring.discard_before(end - REACH)
-        return Evidence.copied(first.original.image, second.original.image, start, end, events)
-
-    for item in items:
-        if isinstance(item, Events):
-            supply.add(item)
-        elif not keyframes or item.t >= keyframes[-1].t + SHORTEST_INTERVAL:
-            if keyframes and item.image.shape != keyframes[0].original.image.shape:
-                raise EvfiError("its frames change size; choose a part with --start and --duration")
-            keyframes.append(Keyframe(item, supply.show(item)))
-        while len(keyframes) > 1 and (
-            supply.complete(keyframes[1].t + REACH) or keyframes[-1].t > keyframes[1].t + SECOND
-        ):
-            yield take()
-    while len(keyframes) > 1:
-        yield take()
+        yield Evidence.copied(first.original.image, second.original.image, start, end, events)
 
 
 def _liveliness(evidence: Evidence) -> float:
@@ -72,7 +57,7 @@ def _liveliness(evidence: Evidence) -> float:
 def calibrate(items: Iterable[Item], settings: Settings) -> Result:
     supply = EventSupply(settings.model_copy(update={"calibration": None, "crop": None, "scale": 1.0, "resize": None}))
     evidence = heapq.nlargest(
-        _MOST_INTERVALS, (each for each in _evidence(items, supply) if len(each.events)), _liveliness
+        _MOST_INTERVALS, (each for each in _evidence(items, supply, settings.max_wait) if len(each.events)), _liveliness
     )
     if not evidence or supply.event_size is None:
         raise EvfiError("has no two frames with events between them; evfi info shows what it holds")

@@ -16,6 +16,7 @@ from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.painter import Painter
 from evfi_ros.stream.schedule import Keyframe
 from evfi_ros.stream.settings import Settings
+from evfi_ros.stream.warm_up import warm_up
 
 _LARGEST = (352, 272)  # Of a larger picture only this much is scored, so that the cost is the same for every camera.
 _MOST_EVENTS = 10_000_000
@@ -45,6 +46,7 @@ class SelfGrade:
         self._painter = Painter(
             Settings(weights=weights.path if own else None, mode="predict", backend="numba", threads=1)
         )
+        warm_up(self._painter)
         self._stream = stream
         self._latest: Keyframe | None = None
         self._grades: deque[Grade] = deque(maxlen=_REMEMBERED)

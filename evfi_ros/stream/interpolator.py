@@ -16,6 +16,7 @@ from evfi_ros.align.clock_watch import ClockWatch
 from evfi_ros.errors import EvfiError, explained
 from evfi_ros.items import SECOND, Events, Frame, Item, SyncedFrame
 from evfi_ros.stream.auto_align import AutoAlign
+from evfi_ros.stream.disorder import CERTAIN_RESTART, OldEvents, OldFrames, alike
 from evfi_ros.stream.history import History
 from evfi_ros.stream.maker import Maker
 from evfi_ros.stream.painter import Painter
@@ -33,7 +34,6 @@ from evfi_ros.stream.supply import EventSupply
 
 _log = logging.getLogger(__name__)
 
-_CERTAIN_RESTART = SECOND
 _SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the alignment moves.
 
 
@@ -61,7 +61,7 @@ class Interpolator:
         self.clock_watch = ClockWatch()
         self.counts: Counter[str] = Counter()
         self._maker = Maker(self.painter, self.supply)
-        self._old_events: Events | None = None
+        self._old_events, self._old_frames = OldEvents(self.supply, self._add_events), OldFrames()
         self._advanced: int | None = None
         self._begin_run()
         self.update()
@@ -116,7 +116,7 @@ class Interpolator:
 
     def flush(self) -> list[Frame]:
         """End the input, and return the remaining frames."""
-        self._merge_late_events()
+        self._old_events.merge()
         frames = list(self.finished(ending=True))
         self.history.miss_the_rest()
         self.discard()
@@ -170,7 +170,7 @@ class Interpolator:
     def discard(self) -> None:
         """Forget all frames and events that are held. The engine and the alignment stay."""
         self._begin_run()
-        self._old_events = None
+        self._old_events.suspect = None
         self.supply.restart()
 
     def abandon_jobs(self) -> None:
@@ -215,7 +215,7 @@ class Interpolator:
         self.schedule: Schedule = kind(self.painter.model, self.pace, self.has_events_until)
         self.history.keyframes = []
         self._advanced = None
-        self._out_of_order: Frame | None = None
+        self._old_frames.suspect = None
         if self.aligner:
             self.aligner.restart()
 
@@ -225,17 +225,13 @@ class Interpolator:
 
     def _take_events(self, events: Events) -> Iterator[Frame]:
         if restarts := self.supply.restarts_with(events):
-            # As with frames, one old batch is only late, and a second means that time went back.
-            follows = self._old_events is not None and self._old_events.t[-1] < events.t[-1]
-            if not follows and events.size in (None, self.supply.event_size):
-                self._merge_late_events()
-                self._old_events = events
+            if self._old_events.holds_back(events):
                 return
             if self.settings.mode == "interpolate" and not self.painter.model.context:
                 yield from self.finished(ending=True)  # The waiting frames get no better events than these.
-            self._restart_events()
+            self._old_events.restart()
         elif len(events):
-            self._merge_late_events()
+            self._old_events.merge()
         self._add_events(events)
         planned = self.schedule.planned_until
         if (
@@ -257,46 +253,26 @@ class Interpolator:
         self.supply.add(events)
         self.counts["events"] += len(events)
 
-    def _merge_late_events(self) -> None:
-        """Use an old batch that no restart followed, unless it repeats what is held."""
-        late, self._old_events = self._old_events, None
-        if late is not None and not np.array_equal(
-            self.supply.ring.between(late.t[0], late.t[-1] + 1).t[:1], late.t[:1]
-        ):
-            self._add_events(replace(late, stamp=None))
-
-    def _restart_events(self) -> None:
-        self.supply.restart()
-        if self._old_events is not None:
-            self._add_events(self._old_events)
-        self._old_events = None
-
     def _take_frame(self, frame: Frame) -> Iterator[Frame]:
         # Our own copy, because a caller may fill the same array with the next picture.
         frames = [Frame(frame.t, frame.image.copy())]
         if self.schedule.keyframes:
-            last, suspect = self.schedule.keyframes[-1].original, self._out_of_order
+            last = self.schedule.keyframes[-1].original
             if frame.t <= last.t:
-                # One old frame is late or repeated. Two in a row, or a very old one, mean that time went back.
-                follows = suspect is not None and suspect.t < frame.t < last.t
-                if not follows and last.t - frame.t < _CERTAIN_RESTART:
-                    self._out_of_order = frames[0]
-                    self.counts["late_keyframes"] += 1
+                frames = self._old_frames.new_run(frames[0], last.t)
+                self.counts["late_keyframes"] += 1 - len(frames)  # Two take back the count of the first.
+                if not frames:
                     return
-                if suspect is not None and follows and _alike(suspect, frame):
-                    frames.insert(0, suspect)
-                    self.counts["late_keyframes"] -= 1
                 yield from self._restart(frames[0].t, last.t)
-            elif frame.t - last.t > LONGEST_INTERVAL or not _alike(frame, last):
+            elif frame.t - last.t > LONGEST_INTERVAL or not alike(frame, last):
                 planned = self.schedule.planned_until
                 yield from self._end_run()
                 self.schedule.planned_until = planned if planned and planned >= frame.t else None
-        self._out_of_order = None
+        self._old_frames.suspect = None
         keyframes = [Keyframe(each, self.supply.show(each)) for each in frames]
         self.schedule.keyframes += keyframes
         self.history.keyframes += keyframes
-        if self._old_events is not None and self.supply.clock.estimate(frame.t) <= self._old_events.t[-1]:
-            self._merge_late_events()  # The frames have yet to pass it, so it is late and not from a restart.
+        self._old_events.merge_if_ahead_of(frame)
         known = self.clock_watch.problem
         self.clock_watch.note(frame.t, self.supply.reached(frame.t), self.supply.clock.speed)
         if self.clock_watch.problem and not known:
@@ -308,9 +284,5 @@ class Interpolator:
         self.history.miss_the_rest()
         self.counts["restarts"] += 1
         # Events from the time that has been left must go, unless they have gone back already.
-        if self._old_events is not None or self.supply.complete(new_t + _CERTAIN_RESTART):
-            self._restart_events()
-
-
-def _alike(a: Frame, b: Frame) -> bool:
-    return a.image.shape == b.image.shape and a.image.dtype == b.image.dtype
+        if self._old_events.suspect is not None or self.supply.complete(new_t + CERTAIN_RESTART):
+            self._old_events.restart()

@@ -1,4 +1,4 @@
-"""A recording as lined-up intervals, for the baselines and for training."""
+"""A recording as lined-up intervals, for the baselines, calibration and training."""
 
 from __future__ import annotations
 
@@ -12,16 +12,31 @@ from evfi_ros.stream.settings import Settings
 from evfi_ros.stream.supply import EventSupply
 
 
-def intervals(items: Iterable[Item], settings: Settings) -> Iterator[tuple[Events, Frame]]:
-    """Yield each frame with the events since the one before, on its clock and its pixels.
+def supplied_keyframes(
+    items: Iterable[Item], supply: EventSupply, patience: float, *, shortest: int = 1, reach: int = 0
+) -> Iterator[Keyframe]:
+    """Fill `supply`, and yield each keyframe when the events to `reach` after it are in, or `patience` seconds on.
 
-    A frame whose stamp does not increase is left out.
+    A frame less than `shortest` after the one before is left out.
     """
-    supply, waiting, previous = EventSupply(settings), deque[Keyframe](), None
+    waiting, newest = deque[Keyframe](), None
+    for item in items:
+        if isinstance(item, Events):
+            if supply.restarts_with(events := item.in_time_order()):
+                supply.restart()
+            supply.add(events)
+        elif newest is None or item.t >= newest + shortest:
+            waiting.append(Keyframe(item, supply.show(item)))
+            newest = item.t
+        while waiting and (supply.complete(waiting[0].t + reach) or waiting[-1].t - waiting[0].t >= patience * SECOND):
+            yield waiting.popleft()
+    yield from waiting
 
-    def release() -> tuple[Events, Frame]:
-        nonlocal previous
-        keyframe = waiting.popleft()
+
+def intervals(items: Iterable[Item], settings: Settings) -> Iterator[tuple[Events, Frame]]:
+    """Yield each frame with the events since the one before, on its clock and its pixels."""
+    supply, previous = EventSupply(settings), None
+    for keyframe in supplied_keyframes(items, supply, settings.max_wait):
         start, end = (supply.event_time(each) for each in (previous or keyframe, keyframe))
         events = Events.join([supply.window(start, end)])
         if previous and len(events):
@@ -29,16 +44,4 @@ def intervals(items: Iterable[Item], settings: Settings) -> Iterator[tuple[Event
             events = replace(events, t=previous.t + ((events.t - start) * stretch).astype("int64"))
         supply.ring.discard_before(end)
         previous = keyframe
-        return events, keyframe.shown
-
-    for item in items:
-        if isinstance(item, Events):
-            if supply.restarts_with(events := item.in_time_order()):
-                supply.restart()
-            supply.add(events)
-        elif (last := waiting[-1] if waiting else previous) is None or item.t > last.t:
-            waiting.append(Keyframe(item, supply.show(item)))
-        while waiting and (supply.complete(waiting[0].t) or waiting[-1].t - waiting[0].t >= settings.max_wait * SECOND):
-            yield release()
-    while waiting:
-        yield release()
+        yield events, keyframe.shown

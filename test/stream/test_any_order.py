@@ -13,7 +13,7 @@ from evfi_ros import Frame, Interpolator
 from support.clips import MS, assert_same_frames, simulated
 
 CLIP = simulated(9, (48, 32))
-PAINTERS = {mode: Interpolator(mode=mode, backend="onnxruntime").painter for mode in ("interpolate", "predict")}
+PAINTERS = {mode: Interpolator(mode=mode, backend="numba").painter for mode in ("interpolate", "predict")}
 INTERVAL = 40 * MS
 
 
@@ -27,10 +27,16 @@ class UnreliableCamera(RuleBasedStateMachine):
     @initialize(mode=st.sampled_from(sorted(PAINTERS)))
     def start(self, mode):
         self.make = lambda: Interpolator(PAINTERS[mode], mode=mode, auto_align=False, max_wait=0.2)
-        self.stream, self.next, self.out = self.make(), 200, []
+        self.stream, self.next, self.out, self.asked = self.make(), 200, [], set()
 
     def push(self, item):
         self.out += [(self.stream.counts["restarts"], frame) for frame in self.stream.process(item)]
+        assert {frame.t for frame in self.stream.synced()} <= self.asked
+
+    @rule(shift=st.integers(-200 * MS, 200 * MS))
+    def sync(self, shift):
+        self.asked.add(t := self.next * INTERVAL // 2 + shift)
+        self.stream.sync(t)
 
     @rule(count=st.integers(1, 6))
     def deliver(self, count):
@@ -57,6 +63,7 @@ class UnreliableCamera(RuleBasedStateMachine):
     @invariant()
     def memory_is_bounded(self):
         assert len(self.stream.schedule.keyframes) <= 10
+        assert len(self.stream.history.keyframes) <= 10
         assert len(self.stream.supply.ring) <= 20 * max(len(item) for item in CLIP[1::2])
 
     def teardown(self):
@@ -67,7 +74,7 @@ class UnreliableCamera(RuleBasedStateMachine):
         clean = [at(index) for index in range(first, first + 13)]
         assert isinstance(clean[0], Frame)
         got, wanted = (
-            [frame for frame in stream.run(clean) if clean[4].t < frame.t <= clean[-1].t]
+            [frame for frame in stream.run(clean) if type(frame) is Frame and clean[4].t < frame.t <= clean[-1].t]
             for stream in (self.stream, self.make())
         )
         wanted_times = np.arange(clean[4].t + 10 * MS, clean[-1].t + 1, 10 * MS).tolist()

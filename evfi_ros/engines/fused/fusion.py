@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from evfi_ros.engines.fused.convolutions import (
     allocate_blocks,
     allocate_scratch,
@@ -49,7 +51,7 @@ class Fusion:
             allocate(len(head), 4, width // 2),
             allocate(3, 4, width),
         )
-        self.image, self.error = allocate(colours, height, width), allocate(1, height, width)
+        self.image, self.error = np.zeros(shape, np.float32), allocate(1, height, width)  # Its rows are whole vectors.
 
     def __call__(
         self,
