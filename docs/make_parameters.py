@@ -26,9 +26,11 @@ print(f"""# Topics and parameters
 | `image_raw` (in) | `Image` or `CompressedImage` | Reliable if every publisher is | The type is found from the publisher. |
 | `events` (in) | `EventPacket`, or the `EventArray` of `dvs_msgs` or `dv_ros2_msgs` | Best effort, depth 1000 | Likewise. |
 | `camera_info` (in) | `CameraInfo` | As the publisher's | Never waited for. |
+| `sync_topic`'s value (in) | Any that begins with a header | Reliable if every publisher is | Only its stamps are read. |
 | `interpolated/image_raw` | `Image` | Reliable | The input's `frame_id` and encoding; Bayer and YUV become RGB. |
 | `interpolated/camera_info` | `CameraInfo` | Reliable | One for each image, with its header; all zeros if none came. |
 | `interpolated/confidence` | `Image`, `32FC1` | Reliable | Expected error in grey levels: 0 is certain. Made on demand. |
+| `interpolated/synced/image_raw`, `camera_info` | `Image`, `CameraInfo` | Reliable | With `sync_topic`: a frame at each of its stamps. |
 | `interpolated/preview` | `Image`, `rgb8` | Reliable | Camera, events and output side by side. Made on demand. |
 | `/diagnostics` | `DiagnosticArray` | Reliable | Once a second; see [troubleshooting](troubleshooting.md). |
 

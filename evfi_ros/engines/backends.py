@@ -141,12 +141,9 @@ def open_engine(remaining: list[Route], order: Order) -> Engine:
         route = remaining[0]
         try:
             with blame(route.name):
-                engine = route.open(order)
+                return route.open(order)
         except EvfiError as error:
             give_up(remaining, error)
-        else:
-            _log.info("running %s on %s", order.weights.label.model, engine.description)
-            return engine
 
 
 def give_up(remaining: list[Route], error: EvfiError) -> None:

@@ -43,9 +43,8 @@ class SelfGrade:
     def __init__(self, stream: Interpolator) -> None:
         weights = stream.painter.weights
         own = weights.has_fused_kernels and weights.label.mode != "interpolate"
-        self._painter = Painter(
-            Settings(weights=weights.path if own else None, mode="predict", backend="numba", threads=1)
-        )
+        settings = Settings(weights=weights.path if own else None, mode="predict", backend="numba", threads=1)
+        self._painter = Painter(settings, quiet=True)
         warm_up(self._painter)
         self._stream = stream
         self._latest: Keyframe | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from evfi_ros.stream.models.base import picture
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.settings import Settings
 
+_log = logging.getLogger(__name__)
+
 
 def _weights_file(settings: Settings) -> Path:
     if settings.weights:
@@ -34,7 +37,8 @@ def _weights_file(settings: Settings) -> Path:
 
 
 class Painter:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, quiet: bool = False) -> None:
+        self._log_level = logging.DEBUG if quiet else logging.INFO
         self.weights = Weights(_weights_file(settings))
         label, self._settings = self.weights.label, settings
         if settings.model not in (None, label.model) or label.model not in MODELS:
@@ -73,6 +77,7 @@ class Painter:
             self._engine, self._shared, self._feeds = None, (), {}
             engine = open_engine(self._routes, self.order(frame.size, colour=frame.image.ndim == 3))
             self._engine = frame.image.shape, engine
+            _log.log(self._log_level, "running %s on %s", self.weights.label.model, engine.description)
         return self._engine[1]
 
     @property

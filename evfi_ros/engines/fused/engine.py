@@ -25,6 +25,7 @@ from evfi_ros.items import Array
 from evfi_ros.networks.realtime.constants import BINS, HIDDEN, SUMMARY
 
 _CELLS = (4, 8, 16)
+_MOST_PIXELS_AT_ONCE = 4_000_000  # A frame in the making takes about 120 bytes for each.
 
 
 @dataclass(frozen=True)
@@ -157,6 +158,7 @@ class _Easel:
 
 class FusedEngine(Engine):
     def __init__(self, weights: Weights, mode: str, probe: Probe, threads: int) -> None:
+        threads = min(threads, max(_MOST_PIXELS_AT_ONCE // math.prod(probe.shapes["first"][2:]), 2))
         self.description, self.draws_at_once = on_cpu(f"numba {numba.__version__}", threads), threads
         layers, options = Layers(weights.tensors(mode)), weights.label.options
         self._design = _Design(layers, options, mode == "predict", probe.shapes["first"][1:])
