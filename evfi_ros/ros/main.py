@@ -12,7 +12,7 @@ from importlib import import_module, util
 from typing import Any
 
 from evfi_ros.errors import EvfiError
-from evfi_ros.ros import memory
+from evfi_ros.ros import background, memory
 from evfi_ros.shipped import CONFIG
 
 _PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
@@ -84,6 +84,7 @@ def _run(name: str, create: Callable[[], Any]) -> None:
             running.stop()
         with suppress(Exception):
             rclpy.shutdown()
+    background.finish_or_exit()
 
 
 def _spin_once(executor: Any) -> None:

@@ -23,10 +23,10 @@ from evfi_ros.recordings.camera_info import Source
 from evfi_ros.recordings.formats import open_recording
 from evfi_ros.recordings.image_messages import ImageStyle
 from evfi_ros.ros import parameters
+from evfi_ros.ros.background import in_background
 from evfi_ros.ros.inputs import message_class
 from evfi_ros.ros.options import PlayerOptions
 from evfi_ros.ros.outputs import CameraPublisher, create_publisher
-from evfi_ros.ros.worker import in_background
 from evfi_ros.simulation.showcase import PERIOD, showcase
 
 _log = logging.getLogger(__name__)

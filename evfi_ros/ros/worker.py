@@ -20,6 +20,7 @@ from evfi_ros.events.wire import WireReader
 from evfi_ros.items import SECOND, Array, Frame
 from evfi_ros.recordings.camera_info import Source
 from evfi_ros.recordings.image_messages import ImageStyle, decode_image
+from evfi_ros.ros.background import in_background
 from evfi_ros.ros.options import NodeOptions
 from evfi_ros.ros.overload import Governor
 from evfi_ros.ros.pacer import Pacer, Rhythm
@@ -36,20 +37,6 @@ _MOST_UNPUBLISHED = 64
 _EVENTS_A_PIXEL_WHEN_OVERLOADED = 4
 
 Publish = Callable[[Frame, Source, "Array | None"], None]
-
-
-def in_background(work: Callable[[], Any]) -> Future[Any]:
-    """Run `work` on a thread that, unlike a pool's, does not hold up Ctrl-C."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="evfi background", daemon=True).start()
-    return future
 
 
 class Worker:
