@@ -12,7 +12,7 @@ from evfi_ros.items import MILLISECOND, Array, Events, Size
 
 REACH = 60 * MILLISECOND  # The largest lag, either way, that is looked for.
 SHORTEST_INTERVAL = 20 * MILLISECOND
-_MOST_EVENTS = 3_000_000
+_MOST_EVENTS = 1_000_000
 _DARK = 0.15  # Of the mean brightness.
 _CLIPPED = 0.98
 

@@ -82,7 +82,7 @@ class Row:
 def seconds_each(*jobs: Callable[[], object], budget: float = 1.0) -> list[float]:
     """Return each job's median time. They take turns, so that a busy spell slows them alike."""
     times: list[list[float]] = [[] for _ in jobs]
-    while len(times[0]) < 3 or sum(sum(own[1:]) for own in times) < budget:
+    while len(times[0]) < 4 or sum(sum(own[1:]) for own in times) < budget:
         for job, own in zip(jobs, times, strict=True):
             started = time.perf_counter()
             job()

@@ -42,8 +42,9 @@ class VideoWriter:
         image = np.pad(as_rgb8(item.image), ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self._stream is None:
             self._stream = self._container.add_stream("h264", options={"crf": "17", "preset": "veryfast", "bf": "0"})
-            self._stream.height, self._stream.width = image.shape[:2]
-            self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", Fraction(1, _TICKS)
+            codec = self._stream.codec_context
+            codec.height, codec.width = image.shape[:2]
+            codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, _TICKS)
             self._origin = item.t
         tick = (item.t - self._origin) * _TICKS // SECOND
         if tick <= self._tick:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.subscription import SubscriptionEventCallbacks
 
 from evfi_ros.errors import EvfiError
+from evfi_ros.ros.receiver import Receiver
 
 _log = logging.getLogger(__name__)
 _STAMPS = ("std_msgs/Header", "builtin_interfaces/Time")
@@ -33,7 +34,7 @@ class Input:
         node: The subscriber.
         topic: Before remapping.
         types: The message types that can be used, the usual one first. None for any that begins with a stamp.
-        take: Called with the type and the bytes of each message.
+        take: Called with the type and the bytes of each message, on a thread of this topic's own.
         depth: Of the queue.
         reliable: Be reliable where every publisher is, since large best-effort messages get lost.
         latched: Also get the message that a latching publisher sent before.
@@ -57,7 +58,7 @@ class Input:
         self._depth, self._reliable, self._latched = depth, reliable, latched
         self.name = node.resolve_topic_name(topic)
         self.problem: str | None = None
-        self._subscription: Any = None
+        self._receiver: Receiver | None = None
         self._terms: tuple[str, bool, bool] | None = None
         self.follow()
 
@@ -111,13 +112,10 @@ class Input:
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
-        callbacks = SubscriptionEventCallbacks(use_default_callbacks=False)  # They cost time, and the QoS does match.
-        self._subscription = self._node.create_subscription(
-            message, self._topic, lambda data: self._take(kind, data), qos, event_callbacks=callbacks, raw=True
-        )
+        self._receiver = Receiver(self._node, message, self._topic, qos, partial(self._take, kind))
         self._terms = kind, reliable, latched
 
     def close(self) -> None:
-        if self._subscription is not None:
-            self._node.destroy_subscription(self._subscription)
-        self._subscription = self._terms = None
+        if self._receiver:
+            self._receiver.close()
+        self._receiver = self._terms = None

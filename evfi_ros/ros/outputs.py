@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.publisher import PublisherEventCallbacks
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, Image
@@ -20,10 +19,7 @@ _AFTER_STAMP = 12  # Bytes into a serialized message that starts with a header.
 
 
 def create_publisher(node: Node, kind: Any, topic: str, qos: Any = _DEPTH) -> Any:
-    # The executor polls each default QoS callback for every message. Subscribers give the same warnings themselves.
-    callbacks = PublisherEventCallbacks(use_default_callbacks=False)
-    overrides = QoSOverridingOptions.with_default_policies()
-    return node.create_publisher(kind, topic, qos, event_callbacks=callbacks, qos_overriding_options=overrides)
+    return node.create_publisher(kind, topic, qos, qos_overriding_options=QoSOverridingOptions.with_default_policies())
 
 
 class CameraPublisher:

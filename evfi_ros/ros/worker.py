@@ -40,7 +40,7 @@ Publish = Callable[[Frame, Source, "Array | None"], None]
 
 
 class Worker:
-    """Takes raw messages from the executor's thread, and calls `publish` or `publish_synced` with each frame.
+    """Takes raw messages from the topics' threads, and calls `publish` or `publish_synced` with each frame.
 
     Attributes:
         counts: `images`, `broken_messages`, `errors`, `dropped_packets`, `dropped_images` and `published` so far.
@@ -64,7 +64,7 @@ class Worker:
         self.draws_preview = False
         self.building: Future[Any] | None = None
         self._inbox: queue.SimpleQueue[tuple[float, Callable[[], None]]] = queue.SimpleQueue()
-        self._bytes_in = self._bytes_out = 0  # Each is written by one thread.
+        self._image_bytes = self._event_bytes = self._bytes_out = 0  # Each is written by one thread.
         self._pacer = Pacer(self.rhythm, self.complain) if options.pace and not self._predicts else None
         self._unanswered: deque[tuple[int, float]] = deque()
         self._style = ImageStyle()
@@ -80,10 +80,13 @@ class Worker:
         """Queue a message. This is all that a callback does."""
         is_events = kind in EVENT_TYPES
         # Events go first, so that keyframes get through a storm.
-        if self._bytes_in - self._bytes_out > _MOST_QUEUED_BYTES * (1 if is_events else 2):
+        if self._image_bytes + self._event_bytes - self._bytes_out > _MOST_QUEUED_BYTES * (1 if is_events else 2):
             self.counts["dropped_packets" if is_events else "dropped_images"] += 1
             return
-        self._bytes_in += len(data)
+        if is_events:
+            self._event_bytes += len(data)
+        else:
+            self._image_bytes += len(data)
         self.call(partial(self._take_events if is_events else self._take_image, kind, data))
 
     def take_stamp(self, _: str, data: bytes) -> None:
