@@ -83,13 +83,8 @@ class Report:
             silent = "their publisher is silent, as it may be in a still scene"
             yield f"no events, so frames alone are used: {topic_problems['events'] or silent}"
         yield from filter(None, [stream.supply.problem, stream.clock_watch.problem])
-        if (
-            rates["packets"]
-            and not stream.supply.problem
-            and worker.self_grade
-            and (useless := worker.self_grade.problem)
-        ):
-            yield useless
+        if worker.self_grade and rates["packets"] and not stream.supply.problem:
+            yield from filter(None, [worker.self_grade.problem])
         if "sync" in topic_problems and (unheard := topic_problems["sync"]):
             yield f"no stamps to sync to: {unheard}"
         elif rates["missed_stamps"] and not rates["synced_frames"]:

@@ -99,10 +99,8 @@ class Input:
         topics = self._node.get_topic_names_and_types()
         names = [name for name, types in topics if any(map(self._accepts, types)) and "/interpolated/" not in name]
         published = [name for name in names if self._node.count_publishers(name)]
-        return (
-            " or ".join(published)
-            or f"a {self._types[0] if self._types else 'stamped'} topic, of which there is none now"
-        )
+        kind = self._types[0] if self._types else "stamped"
+        return " or ".join(published) or f"a {kind} topic, of which there is none now"
 
     def _subscribe(self, kind: str, reliable: bool, latched: bool) -> None:
         message = message_class(kind)

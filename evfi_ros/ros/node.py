@@ -1,4 +1,4 @@
-"""The lifecycle node. Its callbacks only hand messages to the worker."""
+"""The lifecycle node. Its inputs only hand messages to the worker."""
 
 from __future__ import annotations
 

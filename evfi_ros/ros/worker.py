@@ -43,7 +43,8 @@ class Worker:
     """Takes raw messages from the topics' threads, and calls `publish` or `publish_synced` with each frame.
 
     Attributes:
-        counts: `images`, `broken_messages`, `errors`, `dropped_packets`, `dropped_images` and `published` so far.
+        counts: `images`, `broken_messages`, `errors`, `dropped_packets`, `dropped_images`, `published` and
+            `synced_frames` so far.
         latencies: Seconds from the arrival of the message that completed a frame, to its publication.
     """
 
@@ -149,7 +150,6 @@ class Worker:
         self._grade()
 
     def _sync(self, t: int) -> None:
-        self.counts["sync_stamps"] += 1
         self.stream.sync(t)
         self._send([])
 
