@@ -38,7 +38,7 @@ class StreamRun:
     """Pushes a case's items through a new stream at each call, with one engine."""
 
     def __init__(self, case: Case, settings: Settings, intervals: int | None = None) -> None:
-        self.case, self.items = case, list(case.items(intervals or _intervals(case)))
+        self.items = list(case.items(intervals or _intervals(case)))
         self._arguments = vars(settings) | {"factor": case.factor}
         self.painter = Interpolator(**self._arguments).painter
         self.latencies: list[float] = []  # One for each frame that the last call made.

@@ -18,6 +18,7 @@ from evfi_ros.evaluation.panels import draw_error, side_by_side
 from evfi_ros.items import Array, Events, Frame, Item
 from evfi_ros.recordings.base import Recording
 from evfi_ros.recordings.pictures import encode_png
+from evfi_ros.stream.disorder import alike
 from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.intervals import intervals
@@ -127,7 +128,7 @@ def rebuilt_frames(stream: Interpolator, recording: Recording, skip: int, skippe
 
 
 def _fault(recording: Recording, frames: list[Frame]) -> str | None:
-    if len({(frame.image.shape, frame.image.dtype) for frame in frames}) > 1:
+    if not all(alike(frame, frames[0]) for frame in frames):
         return "the picture's size changes"
     if frames[-1].t - frames[0].t > LONGEST_INTERVAL:
         return "the keyframes are too far apart"

@@ -16,7 +16,7 @@ from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.shipped import MODELS as SHIPPED
 from evfi_ros.stream.models import MODELS
-from evfi_ros.stream.models.base import picture
+from evfi_ros.stream.models.base import picture, white_of
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.settings import Settings
 
@@ -120,8 +120,8 @@ class Painter:
         if not np.isfinite(planes[..., ::7, ::7]).all():
             raise EvfiError("gave a picture that is not finite")
         like = keyframes[0].image
-        image, white = picture(planes, like), np.float32(np.iinfo(like.dtype).max)
-        expected = None if error is None else error[0, 0, : like.shape[0], : like.shape[1]] * white
+        image = picture(planes, like)
+        expected = None if error is None else error[0, 0, : like.shape[0], : like.shape[1]] * white_of(like)
         if self._trust < 1:
             first, second = keyframes
             share = min((t - first.t) / (second.t - first.t), 1)

@@ -31,7 +31,7 @@ from evfi_ros.engines.fused.lanes import (
 from evfi_ros.items import Array
 
 Planes: TypeAlias = Array
-_TYPES = {"Planes": numba.float32[:, :, :], "int": numba.intp, "float": numba.float32, "bool": numba.boolean}
+_TYPES = {"Planes": numba.float32[:, :, :], "int": numba.intp, "float": numba.float32}
 _MARGIN = 4 * LANES
 _ROWS_AT_ONCE = 4
 
