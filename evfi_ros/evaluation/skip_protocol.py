@@ -101,7 +101,8 @@ def rebuilt_frames(stream: Interpolator, recording: Recording, skip: int, skippe
     made = _rebuild(stream, for_model, skip)
     ahead: Frame | None = None
     window: deque[tuple[Events, Frame]] = deque(maxlen=3 if predicts else skip + 2)
-    for count, interval in enumerate(intervals(for_baselines, stream.settings)):
+    # Measured on every frame, so that a lead is never owed to a better alignment than the baselines had.
+    for count, interval in enumerate(intervals(for_baselines, stream.settings, align=stream.settings.auto_align)):
         window.append(interval)
         if len(window) != window.maxlen or (not predicts and count % (skip + 1)):
             continue
