@@ -19,7 +19,7 @@ setup(
     description="Turns a slow frame camera and an event camera into a fast frame camera, in ROS 2 or offline.",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    packages=find_packages(include=[NAME, f"{NAME}.*", "evfi_launch"]),
     package_data={NAME: ["py.typed"], f"{NAME}.shipped": ["models/*", "config/*.*", "config/*/*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

@@ -1,6 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Fast DDS drops large messages with its default 512 KB of shared memory. evfi_node uses this profile by itself.
-     Give it to the cameras' drivers too: set FASTRTPS_DEFAULT_PROFILES_FILE and FASTDDS_DEFAULT_PROFILES_FILE. -->
+     Give it to the cameras' drivers too: set FASTRTPS_DEFAULT_PROFILES_FILE, or from Kilted on FASTDDS_DEFAULT_PROFILES_FILE. -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>
     <transport_descriptor>

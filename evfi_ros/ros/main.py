@@ -11,11 +11,10 @@ from contextlib import suppress
 from importlib import import_module, util
 from typing import Any
 
-from evfi_ros.errors import EvfiError
+from evfi_launch.dds import profile_variables
+from evfi_ros.errors import EvfiError, blame
 from evfi_ros.ros import background, memory
 from evfi_ros.shipped import CONFIG
-
-_PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 
 
 def node() -> None:
@@ -24,12 +23,6 @@ def node() -> None:
 
 def player() -> None:
     _run("evfi_player", lambda: import_module("evfi_ros.ros.player").Player())
-
-
-def _use_large_message_profile() -> None:
-    # Humble keeps to the loopback interface through its own transports, which a profile would add to.
-    if not any(map(os.environ.get, _PROFILE_VARIABLES)) and os.environ.get("ROS_LOCALHOST_ONLY") != "1":
-        os.environ.update(dict.fromkeys(_PROFILE_VARIABLES, str(CONFIG / "fastdds.xml")))
 
 
 class _ToRos(logging.Handler):
@@ -50,16 +43,17 @@ class _ToRos(logging.Handler):
 def _run(name: str, create: Callable[[], Any]) -> None:
     if not util.find_spec("rclpy"):
         sys.exit(f"{name}: needs ROS 2; source /opt/ros/<distro>/setup.bash first")
-    _use_large_message_profile()
+    os.environ.update(profile_variables(os.environ, CONFIG))
     memory.use_one_heap()
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions
 
-    # rclpy's own handlers would shut the context down under the threads that still publish.
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     running = None
     try:
+        with blame("ROS cannot start"):
+            # rclpy's own handlers would shut the context down under the threads that still publish.
+            rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         running = create()
         log = logging.getLogger("evfi_ros")
         log.setLevel(logging.INFO)
