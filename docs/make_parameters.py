@@ -38,8 +38,9 @@ The `qos_overrides` parameters change the outputs' QoS.
 
 ## Settings
 
-Each is a keyword argument of `Interpolator`, a flag (`--time-offset`), a ROS parameter and a launch argument.
-{", ".join(f"`{name}`" for name in sorted(LIVE))} can change while the stream runs. As a ROS parameter, an
+Each is a keyword argument of `Interpolator`, a ROS parameter, a launch argument, and a flag (`--time-offset`) of the
+commands that use it.
+{", ".join(f"`{name}`" for name in sorted(LIVE))} can change while the stream runs; a new `factor` ends a `rate`. As a ROS parameter, an
 empty string unsets a setting, and so does 0 for `rate`.
 
 {table(Settings)}

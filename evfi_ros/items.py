@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,12 +50,15 @@ class Frame:
         image: H x W, or H x W x 3 in RGB order; `uint8` or `uint16`.
         synthesized: False for a camera's own frame.
         confidence: H x W `float32`, when asked for: each pixel's expected error, in the image's grey levels.
+        white: The value of full brightness. A stream decides it for the frames that it returns; until then it is
+            the largest of the image's type.
     """
 
     t: int
     image: Array
     synthesized: bool = False
     confidence: Array | None = None
+    white: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "t", _nanoseconds(self.t))
@@ -65,6 +68,7 @@ class Frame:
                 f"an image must be H x W or H x W x 3, uint8 or uint16, not {image.dtype} {image.shape}"
             )
         object.__setattr__(self, "image", image)
+        object.__setattr__(self, "white", self.white or (1 << 8 * image.itemsize) - 1)
         check_size(*self.size)
 
     @property

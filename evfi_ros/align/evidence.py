@@ -26,10 +26,11 @@ class Evidence:
     start: int
     end: int
     events: Events
+    white: int
 
     @classmethod
-    def copied(cls, first: Array, second: Array, start: int, end: int, events: Events) -> Evidence:
-        return cls(first, second, start, end, Events.join([events[:: len(events) // _MOST_EVENTS + 1]]))
+    def copied(cls, first: Array, second: Array, start: int, end: int, events: Events, white: int) -> Evidence:
+        return cls(first, second, start, end, Events.join([events[:: len(events) // _MOST_EVENTS + 1]]), white)
 
     @property
     def frame_size(self) -> Size:
@@ -37,14 +38,14 @@ class Evidence:
 
     def change(self, cell: int) -> tuple[Array, Array]:
         """Return the change in log brightness in cells of that many pixels, and where neither picture is clipped."""
-        height, width = (side // cell for side in self.first.shape[:2])
+        height, width = (max(side // cell, 1) for side in self.first.shape[:2])
         first, second = (
             _grey(cv2.resize(image[: height * cell, : width * cell], (width, height), interpolation=cv2.INTER_AREA))
             for image in (self.first, self.second)
         )
-        dark = _DARK * float(first.mean() + second.mean()) / 2 + 0.5
+        dark = _DARK * float(first.mean() + second.mean()) / 2 + 0.5 * self.white / 255
         change = cv2.log((second + dark) / (first + dark))
-        usable = np.maximum(first, second) < _CLIPPED * np.iinfo(self.first.dtype).max
+        usable = np.maximum(first, second) < _CLIPPED * self.white
         # The median is what a step in exposure added.
         return (change - np.median(change[::4, ::4])) * usable, usable
 

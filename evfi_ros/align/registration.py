@@ -56,7 +56,7 @@ class _Level:
 
     def __init__(self, evidence: Sequence[Evidence], event_size: Size, width: int) -> None:
         self._evidence, self._event_size = evidence, event_size
-        self._cell = max(round(evidence[0].frame_size[0] / width), 1)
+        self._cell = max(round(max(evidence[0].frame_size) / width), 1)
         changes = [each.change(self._cell) for each in evidence]
         self._changes = [band(change, 1) for change, _ in changes]
         self._usable = [cv2.erode(usable.view(np.uint8), np.ones((3, 3))).view(bool) for _, usable in changes]

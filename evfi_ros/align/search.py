@@ -11,7 +11,7 @@ import numpy as np
 from evfi_ros.align.evidence import Evidence
 from evfi_ros.items import Array, Size
 
-_WORKING_WIDTH = 64
+_WORKING_WIDTH = 64  # Of the longer side.
 _COVERAGES = np.geomspace(0.3, 2.4, 33)  # The event sensor's field of view, with the frames' as 1.
 
 
@@ -33,9 +33,9 @@ def _levelled(maps: Array) -> Array:
 
 def guesses(evidence: Sequence[Evidence], event_size: Size, lag: float, count: int) -> list[tuple[float, Array]]:
     """Return the best few homographies from event pixels to frame pixels, each with its significance."""
-    cell = max(round(evidence[0].frame_size[0] / _WORKING_WIDTH), 1)
+    cell = max(round(max(evidence[0].frame_size) / _WORKING_WIDTH), 1)
     changes = np.array([_levelled(each.change(cell)[0]) for each in evidence])
-    event_cell = max(event_size[0] // (3 * _WORKING_WIDTH), 1)
+    event_cell = max(max(event_size) // (3 * _WORKING_WIDTH), 1)
     sums = [each.sums(lag, event_size, event_cell) for each in evidence]
     height, width = changes.shape[1:]
     found = []

@@ -17,7 +17,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter, validators
 
 from evfi_ros.benchmark.workload import Case, Row
-from evfi_ros.cli.common import DEFAULTS, Colour, SettingFlags, Switch, messages, print_table, with_progress
+from evfi_ros.cli.common import DEFAULTS, Colour, Switch, flags_without, messages, print_table, with_progress
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.files import atomic
 from evfi_ros.stream.settings import Settings, parse_size
@@ -43,7 +43,7 @@ def bench(
     bag: Path | None = None,
     json_file: Annotated[Path | None, Parameter(name="--json")] = None,
     force: Switch = False,
-    settings: SettingFlags = DEFAULTS,
+    settings: Annotated[Settings, flags_without("rate", "history")] = DEFAULTS,
 ) -> None:
     """Measure what this machine can hold, each path beside its best peer.
 

@@ -1,16 +1,21 @@
 """`evfi calibrate`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
 from evfi_ros.align.calibration_files import to_text
-from evfi_ros.cli.common import DEFAULTS, EVERYTHING, Output, SelectionFlags, SettingFlags, Switch, with_progress
+from evfi_ros.cli.common import DEFAULTS, EVERYTHING, Output, SelectionFlags, Switch, flags, with_progress
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.evaluation import calibration
 from evfi_ros.files import atomic
 from evfi_ros.recordings.formats import open_recording
 from evfi_ros.recordings.pictures import encode_png
+from evfi_ros.stream.settings import Settings
+
+_CLOCKS = ("time_offset", "clock", "trigger_channel", "trigger_edge", "frame_stamp", "exposure")
+_Flags = Annotated[Settings, flags(*_CLOCKS, "white", "max_wait", "buffer_megabytes")]
 
 
 def calibrate(
@@ -19,7 +24,7 @@ def calibrate(
     *,
     output: Output,
     force: Switch = False,
-    settings: SettingFlags = DEFAULTS,
+    settings: _Flags = DEFAULTS,
     selection: SelectionFlags = EVERYTHING,
 ) -> None:
     """Find the time offset, the homography and the polarity from ordinary motion.

@@ -14,12 +14,23 @@ from rich.progress import Progress, TextColumn
 from rich.table import Table
 
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.stream.settings import Settings
+from evfi_ros.stream.settings import OF_THE_PAINTER, Settings
+from evfi_ros.white import white_throughout
 
 # File and topic names are never read as markup.
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-SettingFlags = Annotated[Settings, Parameter(name="*", group="Settings")]
+
+def flags(*names: str) -> Parameter:
+    """Offer only these settings, so that a command refuses those that it would ignore."""
+    return Parameter(name="*", group="Settings", parse=f"^({'|'.join(('settings', *names))})$")
+
+
+def flags_without(*names: str) -> Parameter:
+    return flags(*(name for name in Settings.model_fields if name not in names))
+
+
+SettingFlags = Annotated[Settings, flags(*OF_THE_PAINTER)]  # For a command that needs a network but no stream.
 SelectionFlags = Annotated[Selection, Parameter(name="*", group="Reading")]
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 Colour = Annotated[bool, Parameter(name=["--colour", "--color"], negative=())]
@@ -46,6 +57,11 @@ def with_progress(things: Iterable[_Thing], label: str, total: int | Recording |
             share = total.progress if isinstance(total, Recording) else total and count / total
             bar.update(task, total=None if share is None else 1, completed=share or 0)
             yield thing
+
+
+def with_one_white(settings: Settings, recording: Recording) -> Settings:
+    """A score or a video needs one scale from its start, where a stream can only follow the pictures."""
+    return settings.model_copy(update={"white": settings.white or white_throughout(recording)})
 
 
 def print_table(header: list[str], rows: Iterable[list[str]], *, text_columns: int = 1) -> None:

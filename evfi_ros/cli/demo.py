@@ -4,17 +4,20 @@ import itertools
 import time
 from pathlib import Path
 from statistics import mean
+from typing import Annotated
 
-from evfi_ros.cli.common import DEFAULTS, Output, SettingFlags, Switch, with_progress
+from evfi_ros.cli.common import DEFAULTS, Output, Switch, flags_without, with_progress
 from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.evaluation.panels import EVENTS_SHOWN, preview
 from evfi_ros.items import SECOND, Events, Frame
 from evfi_ros.recordings.formats import output_format, writing
 from evfi_ros.simulation.showcase import showcase
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.settings import Settings
 
 _RATE, _KEYFRAMES, _FACTOR = 25, 31, 8
 _SLOW_MOTION = 8
+_Flags = Annotated[Settings, flags_without("confidence", "history", "trigger_channel", "trigger_edge")]
 
 
 def _free_name() -> Path:
@@ -22,7 +25,7 @@ def _free_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def demo(*, output: Output | None = None, force: Switch = False, settings: SettingFlags = DEFAULTS) -> None:
+def demo(*, output: Output | None = None, force: Switch = False, settings: _Flags = DEFAULTS) -> None:
     """Interpolate a simulated scene and write a video of it. Needs no camera, ROS or GPU.
 
     Args:
@@ -45,7 +48,7 @@ def demo(*, output: Output | None = None, force: Switch = False, settings: Setti
         for frame in with_progress(frames, "drawing", len(frames)):
             camera = view.apply(cameras[frame.t * _RATE // SECOND].image)
             if frame.synthesized:
-                truth = view.apply(rig.frame(frame.t, colour=True).image)
+                truth = stream.supply.show(rig.frame(frame.t, colour=True))
                 ours.append(psnr(frame.image, truth))
                 held.append(psnr(camera, truth))
             slow_score, fast_score = (f", {mean(scores):.1f} dB" if scores else "" for scores in (held, ours))
@@ -55,6 +58,6 @@ def demo(*, output: Output | None = None, force: Switch = False, settings: Setti
                 f"evfi_ros: {rate:.0f} Hz{fast_score}",
             )
             latest = stream.supply.mapped(events.between(frame.t - EVENTS_SHOWN, frame.t))
-            write(Frame(frame.t * _SLOW_MOTION, preview(camera, latest, frame.image, labels)))
+            write(Frame(frame.t * _SLOW_MOTION, preview(camera, latest, frame, labels)))
     print(f"{output}: the camera ({_RATE} Hz{slow_score}) beside evfi_ros ({rate:.0f} Hz{fast_score})")
     print(f"made {speed:.0f} frames a second on {stream.painter.backend}")

@@ -9,7 +9,16 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
-from evfi_ros.cli.common import DEFAULTS, EVERYTHING, SelectionFlags, SettingFlags, Switch, print_table, with_progress
+from evfi_ros.cli.common import (
+    DEFAULTS,
+    EVERYTHING,
+    SelectionFlags,
+    Switch,
+    flags_without,
+    print_table,
+    with_one_white,
+    with_progress,
+)
 from evfi_ros.cli.track import track
 from evfi_ros.errors import EvfiError, require
 from evfi_ros.evaluation.skip_protocol import Scores
@@ -17,6 +26,7 @@ from evfi_ros.evaluation.skip_protocol import evaluate as evaluate_recording
 from evfi_ros.files import atomic
 from evfi_ros.recordings.formats import find_recordings, open_recording
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.settings import Settings
 
 Outcome = tuple[Scores, list[str]] | str  # Scores and notes, or why there are none.
 _COLUMNS = {"psnr": "PSNR", "ssim": "SSIM", "middle_psnr": "middle PSNR", "middle_ssim": "middle SSIM"}
@@ -31,7 +41,7 @@ def evaluate(
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     pictures: Path | None = None,
     force: Switch = False,
-    settings: SettingFlags = DEFAULTS,
+    settings: Annotated[Settings, flags_without("factor", "rate", "confidence", "history")] = DEFAULTS,
     selection: SelectionFlags = EVERYTHING,
 ) -> None:
     """Hide frames, rebuild them, and score them beside the classical methods.
@@ -59,17 +69,17 @@ def evaluate(
     rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     if world > 1:
         _take_own_gpu(int(os.environ.get("LOCAL_RANK", 0)))
-    arguments = vars(settings) | {"factor": 1, "rate": None}
-    first = Interpolator(**arguments)
+    settings = settings.model_copy(update={"factor": 1})
+    first = Interpolator(**vars(settings))
 
     def score(path: Path) -> Outcome:
-        stream = Interpolator(first.painter, **arguments)
         try:
             with ExitStack() as stack:
                 folder = pictures and stack.enter_context(
                     atomic(pictures / f"{paths.index(path):02}_{path.stem}", force=force)
                 )
                 recording = open_recording(path, selection)
+                stream = Interpolator(first.painter, **vars(with_one_white(settings, recording)))
                 return evaluate_recording(stream, recording, skip, folder), list(recording.notes)
         except EvfiError as error:
             return str(error)

@@ -9,13 +9,23 @@ from typing import Annotated, Any
 import numpy as np
 from cyclopts import Parameter
 
-from evfi_ros.cli.common import DEFAULTS, EVERYTHING, Output, SelectionFlags, SettingFlags, Switch, with_progress
+from evfi_ros.cli.common import (
+    DEFAULTS,
+    EVERYTHING,
+    Output,
+    SelectionFlags,
+    Switch,
+    flags_without,
+    with_one_white,
+    with_progress,
+)
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import SECOND, Array, Frame, Item, SyncedFrame
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.formats import Format, open_recording, output_format, writing
 from evfi_ros.stream.history import SYNC_HISTORY
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.settings import Settings
 
 
 def interpolate(
@@ -26,7 +36,7 @@ def interpolate(
     kind: Annotated[Format | None, Parameter(name="--format")] = None,
     sync_topic: str | None = None,
     force: Switch = False,
-    settings: SettingFlags = DEFAULTS,
+    settings: Annotated[Settings, flags_without("history")] = DEFAULTS,
     selection: SelectionFlags = EVERYTHING,
 ) -> None:
     """Turn a recording into one with more frames.
@@ -39,8 +49,9 @@ def interpolate(
         force: Replace the output if it exists.
     """
     started = time.perf_counter()
-    source, arguments = open_recording(recording, selection), vars(settings)
+    source = open_recording(recording, selection)
     kind, stamps = output_format(output, source, kind), source.stamps(sync_topic) if sync_topic else None
+    arguments = vars(with_one_white(settings, source) if kind == "mp4" else settings)
     only_synced = stamps is not None and kind != "bag"
     if stamps is not None:
         arguments = arguments | {"history": SYNC_HISTORY} | ({"factor": 1, "rate": None} if only_synced else {})
@@ -56,7 +67,7 @@ def interpolate(
                 raise EvfiError(f"{recording}: its events did not fit in memory; raise --buffer-megabytes")
             if isinstance(frame, SyncedFrame) or not only_synced:
                 write(frame)
-                written.update(frames=1, made=frame.synthesized, synced=isinstance(frame, SyncedFrame))
+                written.update(frames=1, made=int(frame.synthesized), synced=int(isinstance(frame, SyncedFrame)))
         if not stream.counts["keyframes"]:
             raise EvfiError(f"{recording}: has no frames to interpolate; evfi info shows what it holds")
         if stamps is not None and not written["synced"]:

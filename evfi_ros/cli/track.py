@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from evfi_ros.cli.common import print_table, with_progress
+from evfi_ros.cli.common import print_table, with_one_white, with_progress
 from evfi_ros.errors import EvfiError
 from evfi_ros.evaluation import tracking
 from evfi_ros.recordings.base import Selection
@@ -22,8 +22,8 @@ def track(paths: list[Path], skip: int | None, settings: Settings, selection: Se
     if not paths and (settings.crop or settings.resize or settings.scale < 1):
         raise EvfiError("the simulated scenes are tracked whole: leave out --crop, --scale and --resize")
 
-    def streams() -> dict[str, Interpolator]:
-        arguments = vars(settings) | {"factor": 1, "rate": None}
+    def streams(settings: Settings) -> dict[str, Interpolator]:
+        arguments = vars(settings) | {"factor": 1}
         first = Interpolator(**arguments)
         if not first.painter.model.can_predict or first.painter.weights.is_onnx:
             return {settings.mode: first}
@@ -31,9 +31,10 @@ def track(paths: list[Path], skip: int | None, settings: Settings, selection: Se
 
     def score(name: str) -> dict[str, Any]:
         if paths:
-            scores = tracking.score_recording(open_recording(name, selection), skip + 1, streams())
+            recording = open_recording(name, selection)
+            scores = tracking.score_recording(recording, skip + 1, streams(with_one_white(settings, recording)))
         else:
-            scores = tracking.score_scene(name, skip + 1, streams())
+            scores = tracking.score_scene(name, skip + 1, streams(settings))
         return {"tracks": scores.tracks, "scores": scores.report()}
 
     names = list(map(str, paths or tracking.SCENES))

@@ -8,15 +8,17 @@ import cv2
 import numpy as np
 
 from evfi_ros.items import Array, Events, Frame, Size
+from evfi_ros.white import eight_bits
 
 METHODS = ("hold", "blend", "flow", "integral")
 _DARK = 10  # Grey levels, added before the logarithm.
 _SMALLEST_FOR_FLOW = 16
 
 
-def grey8(image: Array) -> Array:
-    grey = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    return np.ascontiguousarray(grey if grey.dtype == np.uint8 else grey >> 8, np.uint8)
+def grey8(image: Array, white: int) -> Array:
+    return np.ascontiguousarray(
+        eight_bits(image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), white)
+    )
 
 
 def signed_sum(events: Events, size: Size) -> Array:
@@ -36,7 +38,7 @@ class Classical:
 
     def __init__(self, first: Frame, second: Frame, events: Events) -> None:
         self._first, self._second, self._events = first, second, events
-        self._white = np.iinfo(first.image.dtype).max
+        self._white = second.white
         self._a, self._b = first.image.astype(np.float32), second.image.astype(np.float32)
 
     def all(self, t: int) -> dict[str, Array]:
@@ -81,7 +83,7 @@ class Classical:
     def _flows(self) -> tuple[Array, Array]:
         if min(self._first.size) < _SMALLEST_FOR_FLOW:
             return (still := 0 * _positions(self._first.size)), still
-        a, b = grey8(self._first.image), grey8(self._second.image)
+        a, b = grey8(self._first.image, self._white), grey8(self._second.image, self._white)
         forward, backward = (
             cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*pair, None) for pair in ((a, b), (b, a))
         )
@@ -99,6 +101,6 @@ class Classical:
         return cv2.addWeighted(a, 1 - self._phase(t), b, self._phase(t), 0)
 
     def _rounded(self, image: Array) -> Array:
-        if self._white == 255:
+        if self._white == 255 and self._first.image.dtype == np.uint8:
             return cv2.convertScaleAbs(np.maximum(image, 0))
-        return np.asarray(np.rint(image).clip(0, self._white).astype(np.uint16))
+        return np.asarray(np.rint(image).clip(0, self._white).astype(self._first.image.dtype))

@@ -46,7 +46,7 @@ def _evidence(items: Iterable[Item], supply: EventSupply, patience: float) -> It
         start, end = (supply.event_time(keyframe) for keyframe in (first, second))
         events = supply.ring.between(start - REACH, end + REACH)
         supply.ring.discard_before(end - REACH)
-        yield Evidence.copied(first.original.image, second.original.image, start, end, events)
+        yield Evidence.copied(first.original.image, second.original.image, start, end, events, second.shown.white)
 
 
 def _liveliness(evidence: Evidence) -> float:
@@ -55,7 +55,7 @@ def _liveliness(evidence: Evidence) -> float:
 
 
 def calibrate(items: Iterable[Item], settings: Settings) -> Result:
-    supply = EventSupply(settings.model_copy(update={"calibration": None, "crop": None, "scale": 1.0, "resize": None}))
+    supply = EventSupply(settings)
     evidence = heapq.nlargest(
         _MOST_INTERVALS, (each for each in _evidence(items, supply, settings.max_wait) if len(each.events)), _liveliness
     )

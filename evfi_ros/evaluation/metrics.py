@@ -5,20 +5,20 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from evfi_ros.items import Array
+from evfi_ros.items import Array, Frame
 
 _RADIUS, _SIGMA = 5, 1.5
 
 
-def psnr(image: Array, truth: Array) -> float:
-    error = cv2.norm(image, truth, cv2.NORM_L2SQR) / truth.size * (255 / np.iinfo(truth.dtype).max) ** 2
+def psnr(image: Array, truth: Frame) -> float:
+    error = cv2.norm(image, truth.image, cv2.NORM_L2SQR) / image.size * (255 / truth.white) ** 2
     return float(10 * np.log10(255**2 / max(error, 1e-6)))
 
 
-def ssim(image: Array, truth: Array) -> float:
+def ssim(image: Array, truth: Frame) -> float:
     """Wang et al.'s SSIM, with an 11x11 Gaussian, over the pixels where that fits."""
-    a, b = (picture / np.iinfo(truth.dtype).max for picture in (image, truth))
-    inner = np.s_[_RADIUS:-_RADIUS, _RADIUS:-_RADIUS] if min(truth.shape[:2]) > 2 * _RADIUS else np.s_[:, :]
+    a, b = (picture / truth.white for picture in (image, truth.image))
+    inner = np.s_[_RADIUS:-_RADIUS, _RADIUS:-_RADIUS] if min(image.shape[:2]) > 2 * _RADIUS else np.s_[:, :]
     side = 2 * _RADIUS + 1
     mean_a, mean_b, squares, product = (
         cv2.GaussianBlur(x, (side, side), _SIGMA)[inner] for x in (a, b, a * a + b * b, a * b)

@@ -1,4 +1,4 @@
-"""Labelled pictures side by side."""
+"""Labelled 8-bit pictures side by side."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from evfi_ros.items import MILLISECOND, Array, Events, Size
-from evfi_ros.recordings.pictures import as_rgb8
+from evfi_ros.items import MILLISECOND, Array, Events, Frame, Size
+from evfi_ros.recordings.pictures import as_rgb
+from evfi_ros.white import eight_bits
 
 EVENTS_SHOWN = 3 * MILLISECOND
 _BAR = 26
@@ -22,7 +23,7 @@ def side_by_side(panels: dict[str, Array]) -> Array:
     """Return an RGB strip of equally sized pictures, each under its label."""
     columns = []
     for label, image in panels.items():
-        column = np.pad(as_rgb8(image), ((_BAR, 0), (0, _GAP), (0, 0)), constant_values=_BACKGROUND)
+        column = np.pad(as_rgb(image), ((_BAR, 0), (0, _GAP), (0, 0)), constant_values=_BACKGROUND)
         size = min(0.5, column.shape[1] / (19 * len(label) + 20))
         cv2.putText(column, label, (6, _BAR - 8), cv2.FONT_HERSHEY_SIMPLEX, size, (235, 235, 235), 1, cv2.LINE_AA)
         columns.append(column)
@@ -30,19 +31,20 @@ def side_by_side(panels: dict[str, Array]) -> Array:
 
 
 def draw_events(events: Events, size: Size, under: Array | None = None) -> Array:
-    picture = np.full((size[1], size[0], 3), _BACKGROUND, np.uint8) if under is None else as_rgb8(under) // 2
+    picture = np.full((size[1], size[0], 3), _BACKGROUND, np.uint8) if under is None else as_rgb(under) // 2
     inside = events[(events.x < size[0]) & (events.y < size[1])]
     picture[inside.y, inside.x] = _EVENT_COLOURS[inside.p]
     return picture
 
 
 def preview(
-    camera: Array, events: Events, made: Array, labels: Sequence[str] = ("camera", "events", "evfi_ros")
+    camera: Array, events: Events, made: Frame, labels: Sequence[str] = ("camera", "events", "evfi_ros")
 ) -> Array:
     """Return the slow camera, the latest events and our output, side by side."""
-    return side_by_side(dict(zip(labels, (camera, draw_events(events, made.shape[1::-1]), made), strict=True)))
+    pictures = eight_bits(camera, made.white), draw_events(events, made.size), eight_bits(made.image, made.white)
+    return side_by_side(dict(zip(labels, pictures, strict=True)))
 
 
 def draw_error(image: Array, truth: Array) -> Array:
-    error = cv2.absdiff(as_rgb8(image), as_rgb8(truth)).max(axis=2)
+    error = cv2.absdiff(as_rgb(image), as_rgb(truth)).max(axis=2)
     return cv2.applyColorMap(cv2.convertScaleAbs(error, alpha=_ERROR_GAIN), cv2.COLORMAP_INFERNO)[..., ::-1]

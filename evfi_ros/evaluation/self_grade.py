@@ -60,7 +60,8 @@ class SelfGrade:
         self._latest, times = keyframes[-1], [supply.event_time(keyframe) for keyframe in keyframes]
         if not times[0] < times[1] < times[2]:
             return None
-        frames = [Frame(t, keyframe.shown.image) for t, keyframe in zip(times, keyframes, strict=True)]
+        white = keyframes[-1].shown.white
+        frames = [Frame(t, keyframe.shown.image, white=white) for t, keyframe in zip(times, keyframes, strict=True)]
         x, y, (width, height) = _busiest_part(frames[1], frames[2])
         events = supply.ring.between(times[0], times[2]) if supply.calibration else Events.none()
         events = Events.join([supply.mapped(events[:: len(events) // _MOST_EVENTS + 1])])
@@ -71,12 +72,12 @@ class SelfGrade:
     def _grade(self, frames: list[Frame], events: Events) -> None:
         *known, truth = frames
         predicted, without_events = (
-            psnr(self._painter.paint([replace(frame) for frame in known], given, truth.t).image, truth.image)
+            psnr(self._painter.paint([replace(frame) for frame in known], given, truth.t).image, truth)
             for given in (events, Events.none())
         )
         change = cv2.absdiff(known[1].image, truth.image).astype(np.float32) ** 2
-        floor = _NOISE**2 * max(float(np.median(change[::4, ::4])), (np.iinfo(truth.image.dtype).max / 255) ** 2)
-        held = psnr(known[1].image, truth.image)
+        floor = _NOISE**2 * max(float(np.median(change[::4, ::4])), (truth.white / 255) ** 2)
+        held = psnr(known[1].image, truth)
         moving = held < _SURELY_MOVING or change[change > floor].sum() > _MOVING * change.sum()
         self._grades.append(Grade(predicted, held, without_events, bool(moving)))
 

@@ -23,6 +23,7 @@ from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.intervals import intervals
 from evfi_ros.stream.schedule import LONGEST_INTERVAL
+from evfi_ros.white import eight_bits
 
 
 @dataclass
@@ -63,14 +64,15 @@ class Rebuilt:
     def scores(self) -> Scores:
         sums = {}
         for method, image in self.pictures.items():
-            both = {"psnr": psnr(image, self.truth.image), "ssim": ssim(image, self.truth.image)}
+            both = {"psnr": psnr(image, self.truth), "ssim": ssim(image, self.truth)}
             sums[method] = both | {f"middle_{name}": value for name, value in both.items() if self.is_middle}
         return Scores(sums, 1, int(self.is_middle))
 
     def sheet(self) -> Array:
-        truth = self.truth.image
-        pictures = {f"{method} {psnr(image, truth):.1f} dB": image for method, image in self.pictures.items()}
-        errors = {f"{method} error": draw_error(image, truth) for method, image in self.pictures.items()}
+        truth, pictures, errors = eight_bits(self.truth.image, self.truth.white), {}, {}
+        for method, image in self.pictures.items():
+            shown = pictures[f"{method} {psnr(image, self.truth):.1f} dB"] = eight_bits(image, self.truth.white)
+            errors[f"{method} error"] = draw_error(shown, truth)
         return np.vstack([side_by_side({"truth": truth} | pictures), side_by_side({"": 0 * truth} | errors)])
 
 

@@ -26,6 +26,7 @@ class Survey:
         self._event_span: list[int] = []
         self._pixels: Array = np.zeros((0, 0), np.int64)
         self._supply, self._watch = EventSupply(Settings()), ClockWatch()
+        self._white = 255
         self._clock_problem: str | None = None
         for item in items:
             if isinstance(item, Frame):
@@ -37,7 +38,7 @@ class Survey:
         self._times.append(frame.t)
         colours = "grey" if frame.image.ndim == 2 else "colour"
         self._formats["{}x{} {}, {} bit".format(*frame.size, colours, 8 * frame.image.itemsize)] += 1
-        self._supply.show(frame)
+        self._white = self._supply.show(frame).white
         self._watch.note(frame.t, self._supply.reached(frame.t), self._supply.clock.speed)
         self._clock_problem = self._clock_problem or self._watch.problem
 
@@ -67,6 +68,8 @@ class Survey:
             rate = f", {SECOND / np.median(steps[steps > 0]):.2f} Hz" if (steps > 0).any() else ""
             facts["frames"] = f"{len(self._times)}, {' and '.join(self._formats)}{rate}"
             facts["frame times"] = _span(self._times[0], self._times[-1])
+            if self._white != 255:
+                facts["white"] = f"{self._white}, going by the brightest pixel"
         if counts["events"]:
             first, last = self._event_span
             size = ", {}x{}".format(*self._supply.event_size) if self._supply.event_size else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -66,7 +66,7 @@ def _klt(points: Array, frames: Sequence[Frame]) -> Array:
     """Return frames x N x 2, with the tracker's defaults. A track is NaN from the frame in which it fails."""
     tracks = np.full((len(frames), *points.shape), np.nan, np.float32)
     tracks[0] = points
-    for index, (before, after) in enumerate(pairwise(grey8(frame.image) for frame in frames)):
+    for index, (before, after) in enumerate(pairwise(grey8(frame.image, frame.white) for frame in frames)):
         alive = np.flatnonzero(np.isfinite(tracks[index, :, 0]))
         if len(alive):
             moved, found, _ = cv2.calcOpticalFlowPyrLK(before, after, tracks[index, alive], None)
@@ -121,7 +121,7 @@ def _flow(fast: Sequence[Frame], step: int, latency: int | None) -> Source:
     frames, started = [fast[0]], time.perf_counter_ns()
     for index in range(0, len(fast) - 1, step):
         classical = Classical(fast[index], fast[index + step], Events.none())
-        frames += [Frame(x.t, classical.flow(x.t), synthesized=True) for x in fast[index + 1 : index + step]]
+        frames += [replace(x, image=classical.flow(x.t), synthesized=True) for x in fast[index + 1 : index + step]]
         frames.append(fast[index + step])
     cost = (time.perf_counter_ns() - started) * step // (len(fast) - 1)
     return _after_the_next_keyframe(frames, cost if latency is None else latency)
@@ -187,7 +187,7 @@ def _score_clip(
     }
     # Tracks begin at the second keyframe, since a prediction needs two.
     fast = fast[step:]
-    corners = cv2.goodFeaturesToTrack(grey8(fast[0].image), **_CORNERS)
+    corners = cv2.goodFeaturesToTrack(grey8(fast[0].image, fast[0].white), **_CORNERS)
     if corners is None:
         return
     true = truth(corners[:, 0], fast)

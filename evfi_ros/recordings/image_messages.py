@@ -95,7 +95,9 @@ def _compressed(wire: WireReader) -> tuple[Array, str]:
     if "compressedDepth" in description:
         raise BrokenMessageError("compressedDepth holds depths, not a picture")
     image, encoding = decode_picture(data), description.partition(";")[0].strip()
-    if image.ndim == 2 and encoding.startswith("bayer") and (to_rgb := _ENCODINGS[encoding][0].to_rgb):
+    # Told to store a mosaic as mono, compressed_image_transport has demosaiced it first.
+    is_mosaic = image.ndim == 2 and encoding.startswith("bayer") and "compressed mono" not in description
+    if is_mosaic and (to_rgb := _ENCODINGS[encoding][0].to_rgb):
         return cv2.cvtColor(image, to_rgb), encoding
     if image.ndim == 3 and re.search(r"compressed rgb", description):
         image = image[..., ::-1]

@@ -36,6 +36,5 @@ def encode_png(image: Array) -> Array:
     return np.asarray(cv2.imencode(".png", image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1])
 
 
-def as_rgb8(image: Array) -> Array:
-    shown = image if image.dtype == np.uint8 else (image >> 8).astype(np.uint8)
-    return cv2.cvtColor(shown, cv2.COLOR_GRAY2RGB) if shown.ndim == 2 else shown
+def as_rgb(image: Array) -> Array:
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image

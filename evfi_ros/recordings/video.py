@@ -11,7 +11,8 @@ import numpy as np
 
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import SECOND, Frame, Item
-from evfi_ros.recordings.pictures import as_rgb8
+from evfi_ros.recordings.pictures import as_rgb
+from evfi_ros.white import eight_bits
 
 _TICKS = 90_000
 
@@ -39,7 +40,7 @@ class VideoWriter:
         if not isinstance(item, Frame):
             raise EvfiError("a video cannot hold events; write a bag, an .npz file or a folder")
         width, height = item.size
-        image = np.pad(as_rgb8(item.image), ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        image = np.pad(as_rgb(eight_bits(item.image, item.white)), ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self._stream is None:
             self._stream = self._container.add_stream("h264", options={"crf": "17", "preset": "veryfast", "bf": "0"})
             codec = self._stream.codec_context

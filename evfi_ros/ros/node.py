@@ -89,7 +89,8 @@ class InterpolatorNode(LifecycleNode):
             return _FAILURE
         compile_decoders()
         warm_up(self._stream.painter)
-        self.set_parameters([Parameter("factor", value=self._stream.pace.factor)])
+        if not self._stream.pace.rate:
+            self.set_parameters([Parameter("factor", value=self._stream.pace.factor)])
         return _SUCCESS
 
     def on_activate(self, state: LifecycleState) -> Any:
@@ -145,6 +146,8 @@ class InterpolatorNode(LifecycleNode):
                     Settings(**changes)
         except EvfiError as error:
             return SetParametersResult(successful=False, reason=str(error))
+        if changes.get("factor") and "rate" not in changes and self.get_parameter("rate").value:
+            self.set_parameters([Parameter("rate", value=0.0)])  # The stream has dropped it.
         return SetParametersResult(successful=True)
 
     def _update(self, changes: dict[str, Any]) -> None:

@@ -247,9 +247,7 @@ class Worker:
         earlier = [keyframe.shown for keyframe in self.stream.schedule.keyframes if keyframe.t <= frame.t]
         supply = self.stream.supply
         now = frame.t - supply.clock.offset - supply.total_offset
-        return preview(
-            earlier[-1].image if earlier else frame.image, supply.window(now - EVENTS_SHOWN, now), frame.image
-        )
+        return preview(earlier[-1].image if earlier else frame.image, supply.window(now - EVENTS_SHOWN, now), frame)
 
     def _deliver(self, frame: Frame, source: Source, picture: Array | None, arrival: float) -> None:
         self._publish(frame, source, picture)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from evfi_ros.recordings.pictures import SUFFIXES, read_picture
 from evfi_ros.recordings.video import read_video
 from evfi_ros.simulation.event_camera import EventCamera, EventSensor
 from evfi_ros.simulation.frame_camera import FrameCamera, FrameSensor, linear
+from evfi_ros.white import white_throughout
 
 
 def read_footage(path: Path, rate: float | None) -> Iterator[Frame]:
@@ -26,10 +28,11 @@ def read_footage(path: Path, rate: float | None) -> Iterator[Frame]:
             raise EvfiError(
                 f"{path}: " + ("a folder of pictures needs --source-rate" if files else "holds no pictures")
             )
-        frames = (Frame(0, read_picture(file)) for file in files)
+        white = white_throughout(Frame(0, read_picture(file)) for file in files) or 0
+        frames = (Frame(0, read_picture(file), white=white) for file in files)
     else:
         frames = (frame for frame in read_video(path))
-    return (Frame(round(index * SECOND / rate), frame.image) for index, frame in enumerate(frames)) if rate else frames
+    return (replace(frame, t=round(index * SECOND / rate)) for index, frame in enumerate(frames)) if rate else frames
 
 
 def film(
@@ -68,7 +71,7 @@ def _film(
             raise EvfiError(
                 f"the picture at {frame.t / SECOND:.3f} s differs in size from the first, or is out of order"
             )
-        light = linear(frame.image.astype(np.float32) / np.iinfo(frame.image.dtype).max)
+        light = linear(frame.image.astype(np.float32) / frame.white)
         yield event_camera.watch(np.atleast_3d(light).mean(axis=2)[None], np.array([frame.t]))
         if not recent or frame.t + (frame.t - recent[-1][0]) / 2 > due:
             shots.append(frame.t)

@@ -110,11 +110,12 @@ class AutoAlign:
         if not len(raw) or end <= start or supply.event_size is None:
             return
         self._looks += 1
+        white = second.shown.white
         if supply.calibration:
-            mapped = Evidence.copied(first.shown.image, second.shown.image, start, end, supply.mapped(raw))
+            mapped = Evidence.copied(first.shown.image, second.shown.image, start, end, supply.mapped(raw), white)
             self._start(partial(correlations, mapped), self._take_correlations)
         if not self._registered and min(*supply.event_size, *first.original.size) >= _SMALLEST_SIDE:
-            self._evidence.append(Evidence.copied(first.original.image, second.original.image, start, end, raw))
+            self._evidence.append(Evidence.copied(first.original.image, second.original.image, start, end, raw, white))
             if self._looks >= self._next_attempt:
                 self._next_attempt = self._looks + min(self._looks, _LONGEST_PAUSE)
                 guess = Fit(supply.calibration.homography, self._timing.lag) if supply.calibration else None

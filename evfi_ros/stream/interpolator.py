@@ -29,7 +29,7 @@ from evfi_ros.stream.schedule import (
     PredictSchedule,
     Schedule,
 )
-from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, Settings
+from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, OF_THE_PAINTER, Settings
 from evfi_ros.stream.supply import EventSupply
 
 _log = logging.getLogger(__name__)
@@ -37,11 +37,23 @@ _log = logging.getLogger(__name__)
 _SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the alignment moves.
 
 
+def _fitting(painter: Painter, given: dict[str, Any]) -> Settings:
+    """Return the settings for a stream that uses `painter`, or say which of them it cannot honour."""
+    own = {name: getattr(painter.settings, name) for name in OF_THE_PAINTER}
+    chosen = {"model": painter.weights.label.model, "weights": painter.weights.path, "backend": painter.route.backend}
+    settings = Settings(**own | given)
+    for name, value in own.items():
+        if (wanted := getattr(settings, name)) not in (None, "auto", value, actual := chosen.get(name, value)):
+            raise EvfiError(f"{name}={wanted}: the painter was made with {name}={actual}; make one for each")
+    return settings
+
+
 class Interpolator:
     """Turns a slow camera's frames and an event stream into a fast camera's frames.
 
     Keyword arguments are the fields of `Settings`. Use one object from one thread at a time. To go through
-    many recordings with one engine, give each new stream the `painter` of the first.
+    many recordings with one engine, give each new stream the `painter` of the first: the stream takes its model,
+    mode and backend, and refuses others.
 
     Attributes:
         counts: `keyframes`, `made`, `events`, `late_keyframes` and `restarts` so far.
@@ -49,7 +61,7 @@ class Interpolator:
 
     def __init__(self, painter: Painter | None = None, /, **settings: Any) -> None:
         with explained():
-            self.settings = Settings(**settings)
+            self.settings = _fitting(painter, settings) if painter else Settings(**settings)
         self.painter = painter or Painter(self.settings)
         self.supply = EventSupply(self.settings)
         self.aligner: AutoAlign | None = None
@@ -128,7 +140,7 @@ class Interpolator:
         return frames
 
     def update(self, **changes: Any) -> None:
-        """Change `factor`, `rate`, `time_offset` or `confidence` while the stream runs."""
+        """Change `factor`, `rate`, `time_offset` or `confidence` while the stream runs. `factor` ends a `rate`."""
         self.settings = settings = self.changed(**changes)
         self.pace.factor = settings.factor or (2 if self.painter.model.midpoint_only else DEFAULT_FACTOR)
         self.pace.rate, self.supply.time_offset = settings.rate, settings.time_offset
@@ -138,7 +150,7 @@ class Interpolator:
         if fixed := changes.keys() - LIVE:
             raise EvfiError(f"{min(fixed)} cannot change while the stream runs")
         with explained():
-            settings = Settings(**vars(self.settings) | changes)
+            settings = Settings(**vars(self.settings) | ({"rate": None} if changes.get("factor") else {}) | changes)
         if self.painter.model.midpoint_only and (settings.rate or settings.factor not in (None, 1, 2, 4, 8)):
             raise EvfiError("these E-VFIA weights know only the midpoint: use factor 1, 2, 4 or 8, and no rate")
         if self.painter.model.midpoint_only and settings.history:

@@ -55,7 +55,7 @@ class Maker:
         if made.confidence is None:
             return replace(made, t=t)
         seen = self._supply.calibration is not None if self._supply.coverage is None else self._supply.coverage
-        unseen = np.logical_not(seen) * np.float32(_UNSEEN_ERROR * np.iinfo(made.image.dtype).max)
+        unseen = np.logical_not(seen) * np.float32(_UNSEEN_ERROR * made.white)
         return replace(made, t=t, confidence=made.confidence + unseen)
 
     def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
@@ -65,11 +65,11 @@ class Maker:
         if any(not 0.5 < (b - a) / (second.t - first.t) < 2 for (a, b), (first, second) in steps):
             # The clock has jumped between them: go by the newest.
             times = [times[-1] + keyframe.t - keyframes[-1].t for keyframe in keyframes]
-        known = self._retimed
+        known, white = self._retimed, keyframes[-1].shown.white  # It may have risen, and a network needs one scale.
         self._retimed = {
             keyframe: known[keyframe]
-            if keyframe in known and known[keyframe].t == t
-            else Frame(t, keyframe.shown.image)
+            if keyframe in known and (known[keyframe].t, known[keyframe].white) == (t, white)
+            else Frame(t, keyframe.shown.image, white=white)
             for keyframe, t in zip(keyframes, times, strict=True)
         }
         return list(self._retimed.values())

@@ -16,7 +16,7 @@ from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.shipped import MODELS as SHIPPED
 from evfi_ros.stream.models import MODELS
-from evfi_ros.stream.models.base import picture, white_of
+from evfi_ros.stream.models.base import picture
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.settings import Settings
 
@@ -40,7 +40,7 @@ class Painter:
     def __init__(self, settings: Settings, *, quiet: bool = False) -> None:
         self._log_level = logging.DEBUG if quiet else logging.INFO
         self.weights = Weights(_weights_file(settings))
-        label, self._settings = self.weights.label, settings
+        label, self.settings = self.weights.label, settings
         if settings.model not in (None, label.model) or label.model not in MODELS:
             raise EvfiError(f"{self.weights.path}: holds {label.model}, not {settings.model}")
         self.model = MODELS[label.model](settings.mode, label.options)
@@ -65,7 +65,7 @@ class Painter:
     def order(self, size: Size, *, colour: bool) -> Order:
         probe = make_probe(self.model, size, colour=colour)
         return Order(
-            self.weights, self.model.mode, self.model.any_size, probe, self._settings.threads, self._settings.engine
+            self.weights, self.model.mode, self.model.any_size, probe, self.settings.threads, self.settings.engine
         )
 
     def is_prepared(self, frame: Frame) -> bool:
@@ -119,9 +119,9 @@ class Painter:
     def _frame(self, keyframes: Sequence[Frame], t: int, planes: Array, error: Array | None) -> Frame:
         if not np.isfinite(planes[..., ::7, ::7]).all():
             raise EvfiError("gave a picture that is not finite")
-        like = keyframes[0].image
-        image = picture(planes, like)
-        expected = None if error is None else error[0, 0, : like.shape[0], : like.shape[1]] * white_of(like)
+        like, white = keyframes[0].image, keyframes[0].white
+        image = picture(planes, keyframes[0])
+        expected = None if error is None else error[0, 0, : like.shape[0], : like.shape[1]] * np.float32(white)
         if self._trust < 1:
             first, second = keyframes
             share = min((t - first.t) / (second.t - first.t), 1)
@@ -129,4 +129,4 @@ class Painter:
             if expected is not None:
                 expected += (1 - self._trust) * np.atleast_3d(cv2.absdiff(image, plain)).mean(axis=2, dtype=np.float32)
             image = cv2.addWeighted(image, self._trust, plain, 1 - self._trust, 0)
-        return Frame(t, image, synthesized=True, confidence=expected)
+        return Frame(t, image, synthesized=True, confidence=expected, white=white)

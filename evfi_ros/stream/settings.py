@@ -14,6 +14,7 @@ from evfi_ros.items import MAX_SIDE, Size, check_size
 
 DEFAULT_FACTOR = 4
 LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
+OF_THE_PAINTER = ("model", "weights", "backend", "engine", "threads", "mode")
 SIZE_PATTERN = r"^ *\d+ *[xX×,] *\d+ *$"
 
 
@@ -67,6 +68,12 @@ class Settings(BaseModel):
     )
     scale: float = Field(1.0, ge=0.01, le=1, description="Shrink the output by this factor, after `crop`.")
     resize: Text = Field(None, pattern=SIZE_PATTERN, description="Output at `WIDTHxHEIGHT`, in place of `scale`.")
+    white: int | None = Field(
+        None,
+        ge=1,
+        le=65535,
+        description="The value of full brightness, such as 4095. Default: found from the pictures.",
+    )
     time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to event times.")
     auto_align: bool = Field(True, description="Measure the remaining time offset and registration, and apply them.")
     calibration: Text = Field(

@@ -16,6 +16,7 @@ from evfi_ros.events.ring import EventRing
 from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Frame, Size
 from evfi_ros.stream.schedule import Keyframe
 from evfi_ros.stream.settings import Settings, parse_size
+from evfi_ros.white import White
 
 _log = logging.getLogger(__name__)
 _RESTART = 20 * MILLISECOND  # Packets are out of order by a few milliseconds at most.
@@ -50,6 +51,7 @@ class EventSupply:
         self.view: View | None = None
         self._sensor_size: Size | None = None
         self._map: PixelMap | None = None
+        self._white = White(settings.white)
         self._to_middle = round(_STAMP_TO_MIDDLE[settings.frame_stamp] * settings.exposure * SECOND)
 
     @property
@@ -97,7 +99,7 @@ class EventSupply:
             self.view = self._view(frame.size, self._settings.crop_box)
             self.frame_size = frame.size
             self._resize()
-        return Frame(frame.t, self.view.apply(frame.image))
+        return Frame(frame.t, self.view.apply(frame.image), white=self._white.of(frame.image))
 
     def _view(self, frame_size: Size, box: tuple[int, ...] | None) -> View:
         settings = self._settings

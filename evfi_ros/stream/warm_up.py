@@ -20,9 +20,9 @@ def warm_up(painter: Painter) -> None:
         painter.route.open(order)
     PixelMap(Calibration(np.eye(3)), size, View.of(size))(Events.none())
     blank = np.zeros(size, np.uint8)
-    evidence = Evidence(blank, blank, 0, 1, Events.none())
+    evidence = Evidence(blank, blank, 0, 1, Events.none(), 255)
     correlations(evidence)
     evidence.sums(0, size, 1)
     for dtype in (np.uint8, np.uint16):
-        image = np.zeros(size, dtype)
-        picture(model.pictures(["image"], [Frame(0, image)], None)["image"], image)
+        frame = Frame(0, np.zeros(size, dtype))
+        picture(model.pictures(["image"], [frame], None)["image"], frame)

@@ -101,7 +101,7 @@ def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) 
     keyframes = [shoot(t, gain=gain) for t, gain in zip(times, gains, strict=True)]
     # When interpolating, auto_align has usually taken the lag out, about as it does here.
     timing, (first, second) = LagEstimate(), keyframes[model.context : model.context + 2]
-    timing.add(correlations(Evidence(first.image, second.image, 0, interval, events)))
+    timing.add(correlations(Evidence(first.image, second.image, 0, interval, events, second.white)))
     measured = int(np.clip(timing.lag * rng.normal(1, 0.2), -interval // 6, slack)) if rng.random() < 0.75 else 0
     examples = []
     for t, each in zip(targets, models, strict=True):

@@ -28,6 +28,7 @@ from evfi_ros.stream.models.base import Model
 from evfi_ros.stream.settings import Settings
 from evfi_ros.training.examples import Example
 from evfi_ros.training.recipe import Recipe
+from evfi_ros.white import White
 
 _log = logging.getLogger(__name__)
 _HELD_OUT = 0.2
@@ -84,13 +85,22 @@ def _events_around(sequence: FrameFolder, start: int, end: int) -> Events:
 
 
 @cache
+def _white(sequence: FrameFolder) -> int:
+    white, found = White(), 0
+    for index in range(0, len(sequence.times), len(sequence.times) // _TIMED_INTERVALS + 1):
+        with suppress(EvfiError):
+            found = white.of(sequence.frame(index).image)
+    return found
+
+
+@cache
 def _timing(sequence: FrameFolder) -> LagEstimate:
     timing, intervals = LagEstimate(memory=1), len(sequence.times) - 1
     for index in range(0, intervals, intervals // _TIMED_INTERVALS + 1):
         with suppress(EvfiError):  # Training names the broken files.
             first, second = sequence.frame(index), sequence.frame(index + 1)
             events = _events_around(sequence, first.t - REACH, second.t + REACH)
-            timing.add(correlations(Evidence(first.image, second.image, first.t, second.t, events)))
+            timing.add(correlations(Evidence(first.image, second.image, first.t, second.t, events, _white(sequence))))
     return timing
 
 
@@ -144,6 +154,8 @@ class RecordedClips:
         events = _events_around(sequence, sequence.times[start] + lag, sequence.times[max(indices[-1], target)] + lag)
         events = replace(events, t=events.t - lag, p=events.p ^ timing.inverted)
         pictures = [sequence.frame(index) for index in (*indices, target)]
+        white = max(_white(sequence), *(White().of(picture.image) for picture in pictures))
+        pictures = [replace(picture, white=white) for picture in pictures]
         events, (*keyframes, truth) = self._square(rng, events, pictures)
         return Example(keyframes, events, truth)
 

@@ -161,12 +161,40 @@ def test_nothing_is_overwritten_or_left_half_written(evfi, tmp_path):
         ("interpolate in.npz -o a.npz --start 99", "has no frames"),
         ("eval in.npz --skip 9", "too few frames"),
         ("export -o a.onnx --size 60000x60000", "outside the limit"),
+        ("calibrate in.npz -o a.yaml --factor 8", "Unknown option"),
+        ("calibrate in.npz -o a.yaml --calibration b.yaml", "Unknown option"),
+        ("eval in.npz --rate 100", "Unknown option"),
+        ("export --crop 0,0,8,8", "Unknown option"),
         ("simulate -o a.npz --threshold 0", "threshold"),
     ],
 )
 def test_bad_input_gets_one_line(evfi, tmp_path, arguments, cause):
     save(tmp_path / "in.npz", simulated())
     assert cause in evfi(*arguments.split(), fails=True)
+
+
+def test_help_lists_only_a_commands_own_flags(evfi):
+    shown = evfi("calibrate", "--help")
+    assert ("--time-offset" in shown, "--factor" in shown) == (True, False)
+
+
+def test_one_frame_is_counted(evfi, tmp_path):
+    assert "1 frames, 0 of them made" in evfi("interpolate", save(tmp_path / "in.npz", simulated()[:1]), "-o", "a.npz")
+
+
+@pytest.mark.parametrize("size", [(8191, 16), (16, 8191), (8191, 48), (48, 8191), (8191, 1), (1, 8191)])
+def test_very_narrow_pictures(evfi, tmp_path, size):
+    rng = np.random.default_rng(0)
+    np.savez(
+        "in.npz",
+        frames=rng.integers(256, size=(5, *size[::-1]), dtype=np.uint8),
+        frame_t=np.arange(5) * 40 * MS,
+        t=np.arange(2000) * 110_000,
+        **{name: rng.integers(top, size=2000) for name, top in zip("xyp", (*size, 2), strict=True)},
+    )
+    assert "9 frames" in evfi("interpolate", "in.npz", "-o", "out.mp4", "--factor", 2)
+    assert json.loads(evfi("eval", "in.npz", "--json"))["overall"]["frames"] == 2
+    assert "too little motion" in evfi("calibrate", "in.npz", "-o", "a.yaml", fails=True)
 
 
 def test_info_names_what_is_wrong(evfi, tmp_path):

@@ -35,8 +35,8 @@ def test_the_scores_are_those_of_a_prediction_and_of_a_hold(mode):
     asked.request(truth.t)
     *_, predicted = asked.run(item for item in items if item is not truth)
     values = graded(items, mode=mode, auto_align=False).values()
-    assert values["psnr_db"] == pytest.approx(psnr(predicted.image, truth.image))
-    assert values["hold_psnr_db"] == pytest.approx(psnr(before.image, truth.image))
+    assert values["psnr_db"] == pytest.approx(psnr(predicted.image, truth))
+    assert values["hold_psnr_db"] == pytest.approx(psnr(before.image, truth))
 
 
 @pytest.mark.parametrize("size", [(96, 64), (520, 300)])

@@ -75,6 +75,14 @@ def test_compressed_images(description, stored):
     )
 
 
+@pytest.mark.parametrize(("stored", "shape"), [("mono8", (8, 8)), ("bayer_rggb8", (8, 8, 3)), ("", (8, 8, 3))])
+def test_a_bayer_jpeg_is_demosaiced_only_if_it_still_holds_the_mosaic(stored, shape):
+    sent = compressed(f"bayer_rggb8; jpeg compressed {stored}", np.full((8, 8), 90, np.uint8), ".jpg")
+    frame, style = decode_image(sent, COMPRESSED_IMAGE)
+    assert_same(frame.image, np.full(shape, 90, np.uint8))
+    assert style.encoding_for(frame.image) == ("mono8" if stored == "mono8" else "rgb8")
+
+
 def test_broken_images_say_why():
     grey = RGB[..., 0].astype(np.uint8)
     jpeg = compressed("jpeg", grey, ".jpg")

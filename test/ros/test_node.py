@@ -9,7 +9,7 @@ import psutil
 import pytest
 from event_camera_msgs.msg import EventPacket
 from geometry_msgs.msg import PolygonStamped
-from rcl_interfaces.srv import DescribeParameters
+from rcl_interfaces.srv import DescribeParameters, GetParameters
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, LaserScan
 from std_msgs.msg import String
 
@@ -134,6 +134,8 @@ def test_lifecycle_and_parameters(peer):
     time.sleep(0.7)
     peer.send(closed(simulated()))
     until(lambda: len(frames) == 9 + 33)
+    assert peer.set("factor", 2).successful
+    assert peer.call(GetParameters, "get_parameters", names=["rate"]).values[0].double_value == 0
     assert peer.transition("shutdown")
     assert peer.state() == "finalized"
 

@@ -149,6 +149,28 @@ def test_factor_changes_while_it_runs():
     assert times([*frames, *running.run(items[6:])]) == [*range(0, 81, 10), 100, 120, 140, 160]
 
 
+def test_a_new_factor_ends_a_rate():
+    running = stream(rate=50)
+    running.update(time_offset=0.0)
+    assert len(list(running.run(simulated(2)))) == 3
+    running.update(factor=8)
+    assert len(list(running.run(simulated(2)))) == 9
+
+
+@pytest.mark.parametrize(
+    "other", [{"mode": "predict"}, {"model": "evfia"}, {"weights": "a.onnx"}, {"backend": "numba"}, {"threads": 3}]
+)
+def test_a_setting_that_the_painter_cannot_honour_is_refused(other):
+    with pytest.raises(EvfiError, match=f"the painter was made with {next(iter(other))}="):
+        Interpolator(PAINTER, **other)
+
+
+def test_a_stream_takes_its_painters_mode():
+    first = Interpolator(mode="predict")
+    again = Interpolator(first.painter, model="realtime")
+    assert_same_frames(list(again.run(simulated())), list(first.run(simulated())))
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

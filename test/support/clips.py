@@ -67,7 +67,7 @@ def rebuilt_psnr(items, skip=1, **settings):
     for t in hidden:
         stream.request(t)
     made = stream.run(item for item in items if isinstance(item, Events) or item.t not in hidden)
-    return [psnr(frame.image, hidden[frame.t].image) for frame in made if frame.synthesized]
+    return [psnr(frame.image, hidden[frame.t]) for frame in made if frame.synthesized]
 
 
 def save(path, items):

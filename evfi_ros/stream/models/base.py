@@ -61,7 +61,7 @@ class Model:
             pixels = np.require(np.atleast_3d(frame.image), requirements=["C", "W"])
             shape = 1, channels or pixels.shape[2], *self.padded(frame.size)
             feed[name] = spent[name] if spent else np.empty(shape, np.float32)
-            _to_planes(pixels.reshape(len(pixels), -1), pixels.shape[2], feed[name][0], white_of(pixels))
+            _to_planes(pixels.reshape(len(pixels), -1), pixels.shape[2], feed[name][0], np.float32(frame.white))
         return feed
 
     def grid(self, name: str, bins: int, size: Size, spent: Feed | None, scale: int = 1, kept: int = 0) -> Array:
@@ -72,17 +72,13 @@ class Model:
         return spent[name]
 
 
-def picture(planes: Array, like: Array) -> Array:
-    """Return a network's 1 x C x H x W output as a picture with the size, colours and type of `like`."""
-    if like.ndim == 2 and planes.shape[1] > 1:
+def picture(planes: Array, like: Frame) -> Array:
+    """Return a network's 1 x C x H x W output as a picture with the size, colours, type and white of `like`."""
+    if like.image.ndim == 2 and planes.shape[1] > 1:
         planes = planes.mean(axis=1, keepdims=True)
-    image = np.empty(like.shape, like.dtype)
-    _to_pixels(planes[0], image.reshape(len(image), -1), len(planes[0]), white_of(like))
+    image = np.empty(like.image.shape, like.image.dtype)
+    _to_pixels(planes[0], image.reshape(len(image), -1), len(planes[0]), np.float32(like.white))
     return image
-
-
-def white_of(image: Array) -> np.float32:
-    return np.float32(np.iinfo(image.dtype).max)
 
 
 # Both kernels spell out the two numbers of colours, because only a loop with a constant stride vectorises.

@@ -63,7 +63,7 @@ class RealtimeModel(Model):
         by_duration = float(np.interp((second.t - first.t) / SECOND, _STRAIGHT_FOR, (1, 0)))
         if by_duration == 1 or min(first.size) < _CELL:
             return 1.0
-        evidence = Evidence(first.image, second.image, first.t, second.t, events)
+        evidence = Evidence(first.image, second.image, first.t, second.t, events, second.white)
         change, usable = evidence.change(_CELL)
         change -= change.clip(-_NOISE, _NOISE)
         sums = evidence.sums(0, first.size, _CELL) * usable
