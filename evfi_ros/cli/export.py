@@ -26,15 +26,15 @@ def export(
         output: An .onnx file, for --weights, or an .engine file, for --engine. Without it, only the cache is filled.
         size: The pictures' size. An ONNX file of realtime serves every size.
         colour: The pictures are in colour.
-        capability: Compile with TensorRT-RTX for another GPU, such as 86 for compute capability 8.6.
+        capability: Compile with TensorRT-RTX for another GPU, such as 86 for compute capability 8.6. Not for a Jetson.
         check: Compare the result with the reference, and fail if it differs.
         force: Replace the output if it exists.
     """
+    if capability is not None and (output is None or output.suffix != ".engine"):
+        raise EvfiError("--capability needs an output: -o FILE.engine")
     painter = Painter(settings if capability is None else settings.model_copy(update={"backend": "auto"}))
     order = painter.order(parse_size(size), colour=colour)
     if output is None:
-        if capability:
-            raise EvfiError("--capability needs an output: -o FILE.engine")
         engine = backends.open_engine(backends.routes(settings.backend, order.weights), order)
         print(f"ready for {size} on {engine.description}")
         if check:
@@ -50,7 +50,7 @@ def export(
             if check:
                 _check(OnnxRuntimeEngine(order.graph, order.probe, 1), order)
         else:
-            if check or not capability:
+            if check or capability is None:
                 backends.routes("tensorrt", order.weights)
             content = tensorrt_engine.compile_plans(order.graph, order.probe, capability)
             if check:

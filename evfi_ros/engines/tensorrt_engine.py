@@ -33,11 +33,22 @@ def _library() -> tuple[Any, Any]:
     return trt, trt.Logger(trt.Logger.ERROR)
 
 
+def _check_capability(capability: int) -> None:
+    advice = "for any other GPU, such as a Jetson Orin's 87, compile on the Jetson or that machine, without this flag"
+    if tensorrt_module() != "tensorrt_rtx":
+        raise EvfiError(f"--capability needs tensorrt-rtx-cu12 in place of TensorRT, and an RTX GPU; {advice}")
+    known = [name[2:] for name in _library()[0].ComputeCapability.__members__ if name.startswith("SM")]
+    if str(capability) not in known:
+        raise EvfiError(f"--capability {capability}: TensorRT-RTX compiles for {', '.join(known)}; {advice}")
+
+
 def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None = None) -> bytes:
     """Return a file with an FP16 plan for each part of the graph.
 
     TensorRT-RTX can compile with no GPU, for a compute `capability` such as 86.
     """
+    if capability is not None:
+        _check_capability(capability)
     trt, logger = _library()
     builder, shapes, plans = trt.Builder(logger), probe.shapes, {}
     for name, part in zip(("share", "draw"), split(graph), strict=True):
@@ -51,13 +62,9 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
         config = builder.create_builder_config()
         config.builder_optimization_level = _OPTIMIZATION_LEVEL
         if hasattr(trt, "ComputeCapability"):
-            target = getattr(trt.ComputeCapability, f"SM{capability}" if capability else "CURRENT", None)
-            if target is None:
-                raise EvfiError(f"TensorRT-RTX cannot compile for compute capability {capability}")
+            target = getattr(trt.ComputeCapability, f"SM{capability}" if capability else "CURRENT")
             config.num_compute_capabilities = 1
             config.set_compute_capability(target, 0)
-        elif capability:
-            raise EvfiError("only TensorRT-RTX compiles for another GPU; leave out --capability")
         plan = builder.build_serialized_network(network, config)
         if plan is None:
             raise EvfiError("TensorRT could not compile the network; its own messages are above")
