@@ -45,6 +45,7 @@ setup(
         "lz4",
         "mcap>=1.1",
         "numba>=0.57,!=0.58.0",  # That one installs beside NumPy 1.21, and then refuses it.
+        "numba>=0.59; platform_machine == 'aarch64'",  # Older ones can abort there: numba/numba#9001.
         "numpy>=1.21",
         "onnx>=1.15",
         "onnxruntime>=1.17",
@@ -59,8 +60,9 @@ setup(
     extras_require={
         "torch": TORCH,
         "train": TRAIN,
-        # JetPack brings its own TensorRT.
-        "tensorrt": ["cuda-python>=12.6", "tensorrt>=10.3; platform_machine == 'x86_64'"],
+        # CUDA 12 runs on drivers from 535, and CUDA 13 needs 580. JetPack brings its own TensorRT.
+        # Before 12.8, cuda-python overwrites the files of the cuda-bindings that torch installs.
+        "tensorrt": ["cuda-python>=12.8,<13", "tensorrt-cu12>=10.3,<12; platform_machine == 'x86_64'"],
         "test": [*TRAIN, "hypothesis", "mypy", "psutil", "pytest", "ruff", "setuptools>=70.1", "types-PyYAML"],
     },
 )
