@@ -24,19 +24,41 @@ _STARTS_WITH_NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.eE+-]*(\s|$)")
 
 @contextmanager
 def atomic(path: Path, *, force: bool = True) -> Iterator[Path]:
-    """Yield a path of the same name to write a file or folder to; it becomes `path` if the block succeeds."""
-    if path.exists() and not force:
-        raise EvfiError(f"{path}: already exists; pass --force to replace it")
-    with blame(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".evfi-", dir=path.parent)
-    with scratch:
-        draft = Path(scratch.name, path.name)
-        yield draft
+    """Yield a path of the same name to write a file to; it becomes `path` if the block succeeds."""
+    if path.is_dir():
+        raise EvfiError(f"{path}: is a folder, which even --force does not replace with a file")
+    check_replaceable(path, force=force)
+    with scratch_in(path.parent, path) as scratch:
+        yield scratch / path.name
         with blame(path):
-            if path.is_dir() or (draft.is_dir() and path.exists()):
-                path.rename(Path(scratch.name, path.name + ".replaced"))
-            draft.replace(path)
+            check_replaceable(path, force=force)  # Another program may have made it since.
+            (scratch / path.name).replace(path)
+
+
+def check_replaceable(path: Path, *, force: bool) -> None:
+    with blame(path):
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise EvfiError("is neither a file nor a folder")
+        if os.path.lexists(path) and not force:
+            raise EvfiError("already exists; pass --force to replace it")
+
+
+@contextmanager
+def scratch_in(folder: Path, output: Path) -> Iterator[Path]:
+    with blame(output):
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".evfi-", dir=folder)
+    with scratch:
+        yield Path(scratch.name)
+
+
+def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output that is one of `inputs` under any name, or a folder that holds one."""
+    with blame(output):
+        if output.exists():
+            place = output.resolve()
+            if any(each.exists() and (each.samefile(output) or place in each.resolve().parents) for each in inputs):
+                raise EvfiError("writing there would replace the input")
 
 
 def cache_folder() -> Path:

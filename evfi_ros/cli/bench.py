@@ -19,7 +19,8 @@ from cyclopts import Parameter, validators
 from evfi_ros.benchmark.workload import Case, Row
 from evfi_ros.cli.common import DEFAULTS, Colour, Switch, flags_without, messages, print_table, with_progress
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.files import atomic
+from evfi_ros.files import atomic, protect_inputs
+from evfi_ros.recordings.bag_storage import bag_files
 from evfi_ros.stream.settings import Settings, parse_size
 
 Stage = Literal["decoding", "voxels", "python", "cli", "node", "scaling", "evfia", "cbmnet", "cbmnet_large"]
@@ -61,6 +62,8 @@ def bench(
     chosen = stages or ["decoding"] * bool(bag) + usual + ["node"] * bool(importlib.util.find_spec("rclpy"))
     case = Case(parse_size(size), colour, event_rate, max(settings.factor or 4, 2))
     jobs = list(_jobs(list(chosen), list(dict.fromkeys(_swept(case) if sweep else [case])), bag, settings))
+    if json_file and bag:
+        protect_inputs(json_file, bag_files(bag))
     with atomic(json_file, force=force) if json_file else nullcontext() as draft:
         rows = [row for job in with_progress(jobs, "timing", len(jobs)) for row in _in_own_process(job)]
         _print(rows)

@@ -9,7 +9,7 @@ from evfi_ros.align.calibration_files import to_text
 from evfi_ros.cli.common import DEFAULTS, EVERYTHING, Output, SelectionFlags, Switch, flags, with_progress
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.evaluation import calibration
-from evfi_ros.files import atomic
+from evfi_ros.files import atomic, protect_inputs
 from evfi_ros.recordings.formats import open_recording
 from evfi_ros.recordings.pictures import encode_png
 from evfi_ros.stream.settings import Settings
@@ -35,8 +35,10 @@ def calibrate(
         force: Replace both if they exist.
     """
     source, overlay = open_recording(recording, selection), output.with_suffix(".png")
-    if overlay == output or output.resolve() == recording.resolve():
+    if overlay == output:
         raise EvfiError(f"{output}: name a .yaml file")
+    for path in (output, overlay):
+        protect_inputs(path, source.files())
     with atomic(output, force=force) as draft, atomic(overlay, force=force) as overlay_draft:
         with blame(recording):
             result = calibration.calibrate(with_progress(source, recording.name, source), settings)

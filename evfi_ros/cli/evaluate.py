@@ -23,7 +23,7 @@ from evfi_ros.cli.track import track
 from evfi_ros.errors import EvfiError, require
 from evfi_ros.evaluation.skip_protocol import Scores
 from evfi_ros.evaluation.skip_protocol import evaluate as evaluate_recording
-from evfi_ros.files import atomic
+from evfi_ros.output_folders import atomic_folder
 from evfi_ros.recordings.formats import find_recordings, open_recording
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.settings import Settings
@@ -76,7 +76,7 @@ def evaluate(
         try:
             with ExitStack() as stack:
                 folder = pictures and stack.enter_context(
-                    atomic(pictures / f"{paths.index(path):02}_{path.stem}", force=force)
+                    atomic_folder(pictures / f"{paths.index(path):02}_{path.stem}", force=force)
                 )
                 recording = open_recording(path, selection)
                 stream = Interpolator(first.painter, **vars(with_one_white(settings, recording)))

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from evfi_ros.cli.common import Logs
 from evfi_ros.errors import EvfiError, describe_invalid, one_line
 
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 _COMMANDS = {
     "demo": ("demo:demo", "Interpolate a simulated scene and write a video of it."),
     "interpolate": ("interpolate:interpolate", "Turn a recording into one with more frames."),
@@ -35,11 +36,19 @@ for _name, (_function, _help) in _COMMANDS.items():
     app.command(f"evfi_ros.cli.{_function}", name=_name, help=_help)
 
 
+def _end(number: int, _: object) -> None:
+    """Leave by an exception, so that a half-written output is removed. A closing terminal sends its signal twice."""
+    for ending in _ENDINGS:
+        signal.signal(ending, signal.SIG_IGN)
+    sys.exit(128 + number)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("evfi_ros")
     log.handlers, log.level = [Logs()], logging.INFO
-    # As an exception, so that a half-written output is removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in _ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves it.
+            signal.signal(number, _end)
     try:
         app(arguments, print_error=False, exit_on_error=False, result_action="return_value")
     except CycloptsError as error:

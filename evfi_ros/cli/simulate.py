@@ -8,6 +8,7 @@ from cyclopts import Parameter, validators
 
 from evfi_ros.cli.common import Colour, Output, Switch, with_progress
 from evfi_ros.errors import EvfiError, blame
+from evfi_ros.files import protect_inputs
 from evfi_ros.items import Frame
 from evfi_ros.recordings.formats import output_format, writing
 from evfi_ros.simulation.event_camera import EventSensor
@@ -54,8 +55,7 @@ def simulate(
         force: Replace the output if it exists.
     """
     if footage:
-        if output.resolve() in (footage.resolve(), *footage.resolve().parents):
-            raise EvfiError(f"{output}: writing there would replace the input")
+        protect_inputs(output, [footage])
         items = film(read_footage(footage, source_rate), event_sensor, frame_sensor, rate, seed)
     else:
         scene, rate = showcase_scene(parse_size(size), seed, speed=speed), rate or 25

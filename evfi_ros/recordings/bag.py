@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys.store import Typestore
 
 from evfi_ros.errors import BrokenMessageError, EvfiError, blame
 from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
 from evfi_ros.events.wire import WireReader
 from evfi_ros.items import Array, Item
-from evfi_ros.recordings.bag_storage import BagStorage, Topic
+from evfi_ros.recordings.bag_storage import BagStorage, Message, Topic, bag_files
 from evfi_ros.recordings.base import Recording, Selection, in_time_order
 from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import IMAGE, IMAGE_TYPES, decode_image
@@ -25,11 +27,7 @@ def camera_info_topic(image_topic: str) -> str:
 
 
 class Bag(Recording):
-    """A bag's one image topic and one event topic.
-
-    Attributes:
-        recorded_late: Nanoseconds from the last frame's stamp to the time at which it was recorded.
-    """
+    """A bag's one image topic and one event topic."""
 
     def __init__(self, path: Path, selection: Selection) -> None:
         super().__init__(path, selection)
@@ -40,7 +38,7 @@ class Bag(Recording):
         if not (self.images or self.events):
             raise EvfiError(f"has neither images nor events; its topics are {self._listed(self.storage.topics)}")
         self.span = selection.span(self.storage.start)
-        self.recorded_late = 0
+        self._info: bytes | None = None
         self._encoding = ""
 
     @staticmethod
@@ -66,14 +64,26 @@ class Bag(Recording):
         return next((topic for topic in self.storage.topics if topic == wanted), None)
 
     @cached_property
+    def info_before_start(self) -> list[Message]:
+        """The last `camera_info` of the part that is skipped, if any. Some drivers send only one."""
+        topics = [self.info_topic] if self.info_topic and self.selection.start else []
+        return list(deque(self.storage.messages(topics, 0, self.span[0]), maxlen=1))
+
+    @property
     def camera_info(self) -> bytes | None:
-        """The first `CameraInfo` beside the image topic, serialized for ROS 2."""
-        for _, _, data in self.storage.messages([self.info_topic] if self.info_topic else [], 0, self.span[1]):
-            with blame(f"{self.path}: camera_info"):
-                return bytes(
-                    get_typestore(Stores.ROS2_JAZZY).ros1_to_cdr(data, CAMERA_INFO) if self.storage.ros1 else data
-                )
-        return None
+        """The latest `CameraInfo` that has been read beside the image topic, serialized for ROS 2."""
+        with blame(f"{self.path}: camera_info"):
+            return self._info and self.info_for_ros2(self._info)
+
+    def info_for_ros2(self, data: bytes) -> bytes:
+        return bytes(self._store.ros1_to_cdr(data, CAMERA_INFO) if self.storage.ros1 else data)
+
+    @cached_property
+    def _store(self) -> Typestore:
+        return get_typestore(Stores.ROS2_JAZZY)
+
+    def files(self) -> list[Path]:
+        return bag_files(self.path)
 
     def stamps(self, name: str) -> Array:
         """Return the header stamps of any topic, sorted and each once."""
@@ -99,15 +109,18 @@ class Bag(Recording):
     def stored(self) -> Iterator[Item]:
         ros1, (start, end) = self.storage.ros1, self.span
         decoder = EventDecoder(self.events.type if self.events else "", ros1=ros1)
-        for topic, t, data in self.storage.messages([x for x in (self.images, self.events) if x], start, end):
+        self._info = next((data for _, _, data in self.info_before_start), None)
+        topics = [x for x in (self.images, self.events, self.info_topic) if x]
+        for topic, t, data in self.storage.messages(topics, start, end):
             self.progress = (t - start) / max(min(end, self.storage.end) - start, 1)
             try:
                 if topic == self.events:
                     yield decoder.decode(data)
                     self._encoding = decoder.encoding
+                elif topic == self.info_topic:
+                    self._info = data
                 else:
                     frame, self.style = decode_image(data, topic.type, ros1=ros1)
-                    self.recorded_late = t - frame.t
                     yield frame
             except BrokenMessageError as error:
                 self.note(f"skipped a message on {topic.name}: {error}")

@@ -7,6 +7,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -17,8 +18,10 @@ from evfi_ros.recordings.image_messages import ImageStyle
 
 _log = logging.getLogger(__name__)
 _LOOK_AHEAD = SECOND // 2  # More than a recorder lets one topic run ahead of another.
+_LEAP = 3 * SECOND  # A frame this far ahead may have a wrong stamp, so it does not wait for its events.
 _MOST_HELD = 5000
 _MOST_LOGGED = 10
+_Thing = TypeVar("_Thing")
 
 
 class Selection(BaseModel):
@@ -64,6 +67,10 @@ class Recording:
         items = in_time_order(self.stored())
         return _cut(items, self.selection) if self.selection.start or self.selection.duration else items
 
+    def files(self) -> list[Path]:
+        """Return the paths that it is read from, which no output may replace."""
+        return [self.path]
+
     def stamps(self, name: str) -> Array:
         raise EvfiError(f"{self.path}: has no topic {name}, because only bags have topics")
 
@@ -75,7 +82,7 @@ class Recording:
             _log.warning("%s: %s", self.path, problem)
         self.notes[problem] += 1
 
-    def until_damaged(self, items: Iterator[Item]) -> Iterator[Item]:
+    def until_damaged(self, items: Iterator[_Thing]) -> Iterator[_Thing]:
         """Yield what comes before the damage in a file that was cut short, and say so."""
         count = 0
         try:
@@ -130,11 +137,20 @@ def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
     """Interleave two topics that were each stored in order, cutting batches at the frames."""
     frames: deque[Frame] = deque()
     batches: deque[Events] = deque()
+    last_frame: int | None = None
     for item in items:
+        leaps = False
+        # Where a topic's time goes back, what is held of it would wait in vain for the other topic to catch up.
         if isinstance(item, Frame):
+            while frames and item.t < frames[-1].t:
+                yield frames.popleft()
             frames.append(item)
+            leaps, last_frame = last_frame is not None and item.t - last_frame > _LEAP, item.t
         elif len(item) or (item.triggers is not None and len(item.triggers)):
-            batches.append(item.in_time_order())
+            item = item.in_time_order()
+            while batches and len(item) and len(batches[-1]) and item.t[-1] < batches[-1].t[0]:
+                yield batches.popleft()
+            batches.append(item)
         while frames and batches:
             events, t = batches[0], frames[0].t
             shift = on_frame_clock(events, t)
@@ -146,6 +162,8 @@ def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
             else:
                 yield events[:before]
                 batches[0] = events.after(before)
+        while leaps and frames:
+            yield frames.popleft()
         held: deque[Frame] | deque[Events] = frames or batches
         while len(held) > _MOST_HELD or (len(held) > 1 and _span(held[1], held[-1]) > _LOOK_AHEAD):
             yield held.popleft()

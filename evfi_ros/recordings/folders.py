@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import SECOND, Array, Events, Frame, Item, Size
@@ -79,6 +80,10 @@ class FrameFolder(Recording):
         self.times = self._read_times()
         if len(self.times) < len(self._pictures):
             self.note(f"has {len(self._pictures)} pictures but {len(self.times)} stamps; the rest are left out")
+
+    def files(self) -> list[Path]:
+        stamps = self.path / self._layout.pictures / (self._layout.stamps or "")
+        return [self.path, stamps, *self._pictures, *self._event_files.values()]
 
     def _pair_event_files(self) -> dict[int, Path]:
         """Return the file that starts at each frame."""
@@ -206,6 +211,16 @@ class FolderWriter:
         with (self._path / str(OURS.stamps)).open("a") as stamps:
             print(item.t, file=stamps)
         self._count += 1
+
+    def finish(self) -> None:
+        pass
+
+    def reads_back(self) -> bool:
+        pictures, stamps = numbered(self._path, SUFFIXES), self._path / str(OURS.stamps)
+        for picture in pictures:
+            with Image.open(picture) as file:
+                file.verify()
+        return not self._count or len(pictures) == len(read_stamps(stamps, 1)) == self._count
 
     def close(self) -> None:
         pass

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from evfi_ros.errors import EvfiError, blame, explained
-from evfi_ros.files import atomic
+from evfi_ros.files import atomic, protect_inputs
 from evfi_ros.items import Item
+from evfi_ros.output_folders import atomic_folder
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.recordings.folders import LAYOUTS, OURS, FolderWriter, FrameFolder
+from evfi_ros.recordings.folders import LAYOUTS, FrameFolder
 
 Format = Literal["bag", "images", "mp4", "npz"]
 
@@ -30,7 +31,15 @@ _FOLDER_READERS = {
     "metadata.yaml": "bag.Bag",
     "*.db3": "bag.Bag",
     "*.mcap": "bag.Bag",
+    "*.db3.zstd": "bag.Bag",
+    "*.mcap.zstd": "bag.Bag",
     "events.txt": "text.EventCameraDataset",
+}
+_WRITERS = {
+    "bag": "bag_writer.BagWriter",
+    "images": "folders.FolderWriter",
+    "mp4": "video.VideoWriter",
+    "npz": "npz.NpzWriter",
 }
 _FORMATS: dict[str, Format] = {".mp4": "mp4", ".npz": "npz", ".bag": "bag", ".db3": "bag", ".mcap": "bag"}
 
@@ -101,11 +110,19 @@ def find_recordings(path: Path) -> list[Path]:
 class Writer(Protocol):
     def write(self, item: Item) -> None: ...
 
-    def close(self) -> None: ...
+    def finish(self) -> None: ...
+
+    def reads_back(self) -> bool:
+        """Return whether the finished output holds all that was written."""
+
+    def close(self) -> None:
+        """Let go of the output, finished or not."""
 
 
 def output_format(path: Path, source: Recording | None, chosen: Format | None) -> Format:
     if path.suffix.lower() in _FORMATS:
+        if _FORMATS[path.suffix.lower()] == "bag" and not path.suffix.islower():
+            raise EvfiError(f"{path}: ROS knows a bag's ending only in small letters, as {path.suffix.lower()}")
         if chosen not in (None, _FORMATS[path.suffix.lower()]):
             raise EvfiError(f"{path}: the name's ending does not fit --format {chosen}")
         return _FORMATS[path.suffix.lower()]
@@ -118,22 +135,11 @@ def output_format(path: Path, source: Recording | None, chosen: Format | None) -
 def writing(
     path: Path, kind: Format, *, force: bool, source: Recording | None = None, **bag_options: Any
 ) -> Iterator[Callable[[Item], None]]:
-    """Yield a function that writes one item. `path` appears only when all have been written."""
-    if source and (path.resolve() in (source.path.resolve(), *source.path.resolve().parents)):
-        raise EvfiError(f"{path}: writing there would replace the input")
-    ours = any((path / name).exists() for name in ("metadata.yaml", str(OURS.stamps)))
-    if force and path.is_dir() and not ours and any(path.iterdir()):
-        raise EvfiError(f"{path}: is a folder of other files, which even --force does not replace")
-    with atomic(path, force=force) as draft:
+    """Yield a function that writes one item. `path` appears only when all have been written and read back."""
+    protect_inputs(path, source.files() if source else ())
+    with (atomic if path.suffix.lower() in _FORMATS else atomic_folder)(path, force=force) as draft:
         with blame(path):
-            if kind == "bag":
-                writer: Writer = _load("bag_writer.BagWriter")(draft, source, **bag_options)
-            else:
-                writer = (
-                    FolderWriter(draft)
-                    if kind == "images"
-                    else _load("npz.NpzWriter" if kind == "npz" else "video.VideoWriter")(draft)
-                )
+            writer: Writer = _load(_WRITERS[kind])(draft, **{"source": source, **bag_options} if kind == "bag" else {})
 
         def write(item: Item) -> None:
             with blame(path):
@@ -141,9 +147,10 @@ def writing(
 
         try:
             yield write
-        except BaseException:
+            with blame(path):
+                writer.finish()
+                if not writer.reads_back():
+                    raise EvfiError("did not read back as it was written, so nothing was replaced")
+        finally:
             with suppress(Exception):
                 writer.close()
-            raise
-        with blame(path):
-            writer.close()

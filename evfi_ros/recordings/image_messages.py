@@ -11,7 +11,7 @@ import numpy as np
 from evfi_ros.errors import BrokenMessageError, blame
 from evfi_ros.events.wire import Bytes, WireReader, WireWriter
 from evfi_ros.items import Array, Frame, check_size
-from evfi_ros.recordings.pictures import decode_picture, encode_png
+from evfi_ros.recordings.pictures import decode_picture, encode_jpeg, encode_png, is_jpeg, is_png
 
 IMAGE = "sensor_msgs/msg/Image"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
@@ -95,21 +95,41 @@ def _compressed(wire: WireReader) -> tuple[Array, str]:
     if "compressedDepth" in description:
         raise BrokenMessageError("compressedDepth holds depths, not a picture")
     image, encoding = decode_picture(data), description.partition(";")[0].strip()
-    # Told to store a mosaic as mono, compressed_image_transport has demosaiced it first.
-    is_mosaic = image.ndim == 2 and encoding.startswith("bayer") and "compressed mono" not in description
-    if is_mosaic and (to_rgb := _ENCODINGS[encoding][0].to_rgb):
+    if image.ndim == 2 and _holds_mosaic(description) and (to_rgb := _ENCODINGS[encoding][0].to_rgb):
         return cv2.cvtColor(image, to_rgb), encoding
-    if image.ndim == 3 and re.search(r"compressed rgb", description):
-        image = image[..., ::-1]
-    return image, encoding if encoding in _ENCODINGS else f"bgr{8 * image.itemsize}"
+    return _in_stored_order(image, description), encoding if encoding in _ENCODINGS else f"bgr{8 * image.itemsize}"
 
 
-def encode_image(frame: Frame, style: ImageStyle, message_type: str = IMAGE) -> bytes:
-    encoding = style.encoding_for(frame.image)
-    if message_type == COMPRESSED_IMAGE:
+def _holds_mosaic(description: str) -> bool:
+    # Told to store a mosaic as mono or as colour, compressed_image_transport has demosaiced it first.
+    return description.startswith("bayer") and not re.search("compressed (mono|bgr|rgb)", description)
+
+
+def _in_stored_order(image: Array, description: str) -> Array:
+    """Swap red and blue where the sender gave OpenCV's encoder RGB, which it takes for BGR."""
+    return np.ascontiguousarray(image[..., ::-1]) if image.ndim == 3 and "compressed rgb" in description else image
+
+
+def encode_compressed(frame: Frame, style: ImageStyle, like: Bytes, *, ros1: bool = False) -> bytes:
+    """Return a `CompressedImage` with the format and the JPEG quality of the message `like`."""
+    wire = WireReader(like, ros1=ros1)
+    _, description, given = wire.header(), wire.text(), wire.block()
+    codec = "jpeg" if is_jpeg(given) else "png"
+    if _holds_mosaic(description) or not (is_jpeg(given) or is_png(given)):
         stored = f"{'mono' if frame.image.ndim == 2 else 'bgr'}{8 * frame.image.itemsize}"
-        wire = WireWriter(frame.t, style.frame_id).text(f"{encoding}; png compressed {stored}")
-        return wire.ending_with(encode_png(frame.image))
+        description, given_serves = f"{style.encoding_for(frame.image)}; {codec} compressed {stored}", False
+    else:
+        given_serves = not frame.synthesized
+    image = _in_stored_order(frame.image, description)
+    if given_serves and np.array_equal(decode_picture(given), image):
+        data = given  # A keyframe loses nothing to a second compression.
+    else:
+        data = encode_jpeg(image, like=given) if is_jpeg(given) else encode_png(image)
+    return WireWriter(frame.t, style.frame_id).text(description).ending_with(data)
+
+
+def encode_image(frame: Frame, style: ImageStyle) -> bytes:
+    encoding = style.encoding_for(frame.image)
     from_rgb = _ENCODINGS[encoding][0].from_rgb
     pixels = frame.image if from_rgb is None else cv2.cvtColor(frame.image, from_rgb)
     return encode_pixels(frame.t, style.frame_id, encoding, pixels)

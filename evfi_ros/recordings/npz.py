@@ -102,8 +102,8 @@ class NpzWriter:
             with Path(self._folder.name, name).open("ab") as file:
                 file.write(np.ascontiguousarray(rows).data)
 
-    def close(self) -> None:
-        with self._folder, ZipFile(self._path, "w") as archive:
+    def finish(self) -> None:
+        with ZipFile(self._path, "w") as archive:
             for name, (dtype, shape) in self._arrays.items():
                 with (
                     archive.open(f"{name}.npy", "w", force_zip64=True) as member,
@@ -111,3 +111,11 @@ class NpzWriter:
                 ):
                     npy.write_array_header_1_0(member, {"descr": dtype.str, "fortran_order": False, "shape": shape})
                     shutil.copyfileobj(file, member, 1 << 20)
+
+    def reads_back(self) -> bool:
+        with ZipFile(self._path) as archive:
+            shapes_hold = all(_Column(archive, name).shape == shape for name, (_, shape) in self._arrays.items())
+            return shapes_hold and archive.testzip() is None
+
+    def close(self) -> None:
+        self._folder.cleanup()

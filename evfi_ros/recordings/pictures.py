@@ -7,7 +7,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from evfi_ros.errors import BrokenMessageError, blame
 from evfi_ros.items import Array, check_size
@@ -34,6 +34,23 @@ def read_picture(path: Path) -> Array:
 
 def encode_png(image: Array) -> Array:
     return np.asarray(cv2.imencode(".png", image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1])
+
+
+def encode_jpeg(image: Array, *, like: Array) -> Array:
+    """Compress as hard as the JPEG `like` is."""
+    model, file = JpegImagePlugin.JpegImageFile(io.BytesIO(like.data)), io.BytesIO()
+    Image.fromarray(image).save(
+        file, "JPEG", qtables=model.quantization, subsampling=JpegImagePlugin.get_sampling(model)
+    )
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def is_jpeg(data: Array) -> bool:
+    return data[:2].tobytes() == b"\xff\xd8"
+
+
+def is_png(data: Array) -> bool:
+    return data[:4].tobytes() == b"\x89PNG"
 
 
 def as_rgb(image: Array) -> Array:

@@ -52,6 +52,9 @@ class EventCameraDataset(Recording):
     def stored(self) -> Iterator[Item]:
         return merged(self._frames(), self._events())
 
+    def files(self) -> list[Path]:
+        return [self.path, *self._folder.glob("*.txt"), *self._folder.glob("*/*.png")]
+
     @property
     def _folder(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent

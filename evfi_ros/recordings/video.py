@@ -12,6 +12,7 @@ import numpy as np
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import SECOND, Frame, Item
 from evfi_ros.recordings.pictures import as_rgb
+from evfi_ros.recordings.playback import Playback
 from evfi_ros.white import eight_bits
 
 _TICKS = 90_000
@@ -33,30 +34,34 @@ class VideoWriter:
     def __init__(self, path: Path) -> None:
         self._container = av.open(str(path.absolute()), "w", options={"movflags": "faststart"})
         self._stream: av.VideoStream | None = None
-        self._origin = 0
-        self._tick = -1
+        self._path, self._playback = path, Playback()
+        self._origin, self._tick, self._count = 0, -1, 0
 
     def write(self, item: Item) -> None:
         if not isinstance(item, Frame):
             raise EvfiError("a video cannot hold events; write a bag, an .npz file or a folder")
-        width, height = item.size
+        (width, height), t = item.size, self._playback.time_of(item.t)
         image = np.pad(as_rgb(eight_bits(item.image, item.white)), ((0, height % 2), (0, width % 2), (0, 0)), "edge")
         if self._stream is None:
             self._stream = self._container.add_stream("h264", options={"crf": "17", "preset": "veryfast", "bf": "0"})
             codec = self._stream.codec_context
             codec.height, codec.width = image.shape[:2]
             codec.pix_fmt, codec.time_base = "yuv420p", Fraction(1, _TICKS)
-            self._origin = item.t
-        tick = (item.t - self._origin) * _TICKS // SECOND
-        if tick <= self._tick:
-            # The recording has looped; a video only goes forward.
-            tick = self._tick + 1
-            self._origin = item.t - tick * SECOND // _TICKS
+            self._origin = t
+        tick = max((t - self._origin) * _TICKS // SECOND, self._tick + 1)
         frame = av.VideoFrame.from_ndarray(image, "rgb24")
         frame.pts, frame.time_base, self._tick = tick, Fraction(1, _TICKS), tick
         self._container.mux(self._stream.encode(frame))
+        self._count += 1
 
-    def close(self) -> None:
+    def finish(self) -> None:
         if self._stream is not None:
             self._container.mux(self._stream.encode())
+        self.close()
+
+    def reads_back(self) -> bool:
+        with self._path.open("rb") as file, av.open(file, "r") as container:
+            return sum(packet.size > 0 for packet in container.demux(video=0)) == self._count
+
+    def close(self) -> None:
         self._container.close()

@@ -60,8 +60,6 @@ class Player(Node):
         self._frame_size = next((frame.size for frame in frames), None)  # For the events before the first frame.
         self._stopping = threading.Event()
         self._playing: Any = None
-        if isinstance(self._recording, Bag) and (info := self._recording.camera_info):
-            self._camera.take_info(info)
 
     def start(self) -> None:
         self._playing = in_background(self._play)
@@ -108,6 +106,8 @@ class Player(Node):
 
     def _publish(self, item: Item, frame_size: Size | None) -> None:
         if isinstance(item, Frame):
+            if isinstance(self._recording, Bag) and (info := self._recording.camera_info):
+                self._camera.take_info(info)
             style = self._recording.style if self._recording else ImageStyle()
             self._camera.publish(item, Source(style, item.size, View.of(item.size)))
         elif size := item.size or frame_size:

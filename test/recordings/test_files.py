@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evfi_ros import Events, EvfiError, Frame, read
-from evfi_ros.recordings.base import Selection
+from evfi_ros.recordings.base import Selection, in_time_order
 from evfi_ros.recordings.formats import open_recording
 
 from support.clips import MS, assert_same_events, assert_same_frames, events_of, frames_of, save, simulated
@@ -34,6 +34,12 @@ def test_what_is_written_reads_back_whole_or_in_part(tmp_path, name):
     part = list(read(path, start=0.03, duration=0.1))
     assert [frame.t // MS for frame in frames_of(part)] == [40, 80, 120]
     assert 25 * MS < events_of(part).t[0] < events_of(part).t[-1] < 131 * MS
+
+
+def test_each_lap_of_a_loop_keeps_its_events_beside_its_frames():
+    lap = list(simulated())
+    got = list(in_time_order(iter(lap * 2)))
+    assert [type(item) for item in got] == [type(item) for item in lap * 2]
 
 
 @pytest.mark.parametrize("name", ["davis346.aedat4", "clip.mcap", "clip.db3", "clip.bag"])

@@ -4,8 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
+from evfi_ros import Frame
 from evfi_ros.errors import BrokenMessageError
-from evfi_ros.recordings.image_messages import COMPRESSED_IMAGE, IMAGE, decode_image, encode_image
+from evfi_ros.recordings.image_messages import COMPRESSED_IMAGE, IMAGE, decode_image, encode_compressed, encode_image
 
 from support.clips import assert_same
 from support.wire import STORES, image, serialized
@@ -47,6 +48,8 @@ def test_bayer_comes_out_as_rgb(pattern, bits):
     ):
         assert (frame.image == (200, 100, 30)).all()
         assert style.encoding_for(frame.image) == f"rgb{bits}"
+    again = encode_compressed(frame, style, compressed(f"{encoding}; png compressed ", mosaic))
+    assert_same(decode_image(again, COMPRESSED_IMAGE)[0].image, frame.image)
 
 
 @pytest.mark.parametrize(
@@ -68,11 +71,12 @@ def test_yuv_comes_out_as_rgb(encoding, red):
     ("description", "stored"), [("rgb16; png compressed bgr16", -1), ("png", -1), ("rgb16; png compressed rgb16", 1)]
 )
 def test_compressed_images(description, stored):
-    frame, style = decode_image(compressed(description, RGB[..., ::stored]), COMPRESSED_IMAGE)
+    sent = compressed(description, RGB[..., ::stored])
+    frame, style = decode_image(sent, COMPRESSED_IMAGE)
     np.testing.assert_array_equal(frame.image, RGB)
-    np.testing.assert_array_equal(
-        decode_image(encode_image(frame, style, COMPRESSED_IMAGE), COMPRESSED_IMAGE)[0].image, RGB
-    )
+    assert encode_compressed(frame, style, sent) == sent
+    made = encode_compressed(Frame(9, RGB[::-1], synthesized=True), style, sent)
+    np.testing.assert_array_equal(decode_image(made, COMPRESSED_IMAGE)[0].image, RGB[::-1])
 
 
 @pytest.mark.parametrize(("stored", "shape"), [("mono8", (8, 8)), ("bayer_rggb8", (8, 8, 3)), ("", (8, 8, 3))])
