@@ -93,7 +93,8 @@ def test_a_node_with_a_section_of_its_own_takes_nothing_from_its_namesake(config
 @pytest.mark.parametrize(
     "text",
     [
-        "\ufeffa:\r\n\tevfi_node:\r\n\t\tros__parameters:\r\n\t\t\tcrop: [0, 0, 8, 8]\r\n\t\t\tq:\r\n\t\t\t\tdepth:\xa05",
+        "\ufeffa:\r\n\tevfi_node:\r\n\t\tros__parameters:\r\n"
+        "\t\t\tcrop: [0, 0, 8, 8]\r\n\t\t\tq:\r\n\t\t\t\tdepth:\xa05",
         section("/**", crop=[0, 0, 8, 8]) + section("/**", **{"q.depth": 5}),
         "b:\n  ros__parameters: &b {q: {depth: 5}}\n/**:\n  ros__parameters:\n    <<: *b\n    crop: [0, 0, 8, 8]",
     ],
