@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 import zstandard
 
+from evfi_ros.errors import EvfiError, blame
 from evfi_ros.recordings.folders import numbered
 
 PACKED = ".zstd"
@@ -15,14 +17,20 @@ METADATA = "metadata.yaml"
 _ROOT = "rosbag2_bagfile_information"
 
 
-def _metadata(folder: Path) -> Any:
-    return yaml.safe_load((folder / METADATA).read_bytes())
+def _metadata(folder: Path) -> dict[str, Any] | None:
+    """Return it with the unpacked files' names, or nothing if it is missing or damaged: the files do without it."""
+    with suppress(EvfiError), blame(folder):
+        metadata = yaml.safe_load((folder / METADATA).read_bytes())[_ROOT]
+        names = [name.removesuffix(PACKED) for name in metadata["relative_file_paths"]]
+        return metadata | {"relative_file_paths": names}
+    return None
 
 
 def is_packed(path: Path) -> bool:
     if not (path.is_dir() and numbered(path, (PACKED,))):
         return False
-    return not (path / METADATA).exists() or str(_metadata(path)[_ROOT].get("compression_mode")).lower() == "file"
+    metadata = _metadata(path)
+    return metadata is None or str(metadata.get("compression_mode")).lower() == "file"
 
 
 def unpack(path: Path, files: list[Path], folder: Path) -> None:
@@ -35,8 +43,6 @@ def unpack(path: Path, files: list[Path], folder: Path) -> None:
                 zstandard.ZstdDecompressor().copy_stream(source, target)
         elif not plain.exists():
             plain.symlink_to(file.absolute())
-    if (path / METADATA).exists():
-        metadata = _metadata(path)
-        names = [name.removesuffix(PACKED) for name in metadata[_ROOT]["relative_file_paths"]]
-        metadata[_ROOT].update(relative_file_paths=names, compression_mode="", compression_format="")
-        (folder / METADATA).write_text(yaml.safe_dump(metadata))
+    if metadata := _metadata(path):
+        metadata.update(compression_mode="", compression_format="")
+        (folder / METADATA).write_text(yaml.safe_dump({_ROOT: metadata}))

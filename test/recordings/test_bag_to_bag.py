@@ -244,6 +244,8 @@ def test_a_compressed_bag_whose_recorder_was_killed_is_read(tmp_path):
     (tmp_path / "in/in_0.db3.zstd").write_bytes(zstandard.compress((first / "a.db3").read_bytes()))
     (last / "b.db3").rename(tmp_path / "in/in_1.db3")
     assert len(frames_of(read(tmp_path / "in"))) == COUNT
+    (tmp_path / "in/metadata.yaml").touch()
+    assert len(frames_of(read(tmp_path / "in"))) == COUNT
 
 
 @pytest.mark.parametrize("fault", ["zero", "first zero", "loop"])
