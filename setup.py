@@ -54,8 +54,9 @@ setup(
         "pydantic>=2.5",
         "pyyaml>=5.4",
         "rich>=13.6",
-        "rosbags>=0.11",
+        "rosbags>=0.11.2",
         "safetensors>=0.4",
+        "zstandard",
     ],
     extras_require={
         "torch": TORCH,
