@@ -20,7 +20,10 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*", "evfi_launch"]),
-    package_data={NAME: ["py.typed"], f"{NAME}.shipped": ["models/*", "config/*.*", "config/*/*"]},
+    package_data={
+        NAME: ["py.typed"],
+        f"{NAME}.shipped": ["models/*", "config/*.*", "config/*/*"],
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

@@ -143,6 +143,11 @@ class Events:
         t, x, y, p = (np.ascontiguousarray(column[chosen]) for column in self.columns)
         return Events.trusted(t, x, y, p, size=self.size, triggers=self.triggers, stamp=self.stamp)
 
+    def sample(self, most: int) -> Events:
+        """Return a copy of at most that many events, evenly spread."""
+        t, x, y, p = (column[:: len(self) // most + 1].copy() for column in self.columns)
+        return Events.trusted(t, x, y, p, size=self.size)
+
     def after(self, count: int) -> Events:
         """Return what is left of a packet when its first `count` events and its triggers have been sent on."""
         stamp = None if self.stamp is None else self.stamp + int(self.t[min(count, len(self) - 1)] - self.t[0])

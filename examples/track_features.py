@@ -25,6 +25,7 @@ class FeatureTracker(Node):
         super().__init__("feature_tracker")
         self.bridge = CvBridge()
         self.waiting: dict[tuple[int, int], dict[str, Image]] = {}
+        self.white = 255
         self.previous: np.ndarray | None = None
         self.corners = np.empty((0, 2), np.float32)
         self.features = self.create_publisher(PolygonStamped, "features", 10)
@@ -42,8 +43,10 @@ class FeatureTracker(Node):
             del self.waiting[next(iter(self.waiting))]
 
     def track(self, image_raw: Image, confidence: Image) -> None:
-        grey = self.bridge.imgmsg_to_cv2(image_raw, "mono8")
-        level = 257 if image_raw.encoding.endswith("16") else 1
+        grey = self.bridge.imgmsg_to_cv2(image_raw, "mono16" if image_raw.encoding.endswith("16") else "mono8")
+        self.white = max(self.white, (1 << int(grey.max()).bit_length()) - 1)  # 16 bits often hold only 10 or 12.
+        level = self.white / 255
+        grey = cv2.convertScaleAbs(grey, alpha=1 / level)
         sure = cv2.blur(self.bridge.imgmsg_to_cv2(confidence), (9, 9)) < LARGEST_ERROR * level
         if len(self.corners) and self.previous is not None and self.previous.shape == grey.shape:
             moved, found, _ = cv2.calcOpticalFlowPyrLK(self.previous, grey, self.corners, None)

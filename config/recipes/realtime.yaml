@@ -1,4 +1,4 @@
-# The first stage of models/realtime.safetensors, from generated scenes alone.
+# Trains realtime from random weights, on generated scenes alone. It needs a GPU.
 model: realtime
 modes: [interpolate, predict]
 loss: realtime
@@ -11,7 +11,6 @@ warm_up: 0.022
 cool_down: 0.5
 batch: 64
 side: 128
-colour: false
 skips: [1, 3]
 reuse: 8
 pool: 4096

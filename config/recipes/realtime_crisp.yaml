@@ -1,18 +1,19 @@
-# The second stage of models/realtime.safetensors. Pass the weights of the realtime recipe as --from.
+# The last stage of models/realtime.safetensors. Pass the weights to go on from as --from.
 model: realtime
+modes: [interpolate, predict]
 loss: realtime
 optimizer: muon
 learning_rate: 0.00025
 clip: 2.0
-steps: 10000
-warm_up: 0.01
-cool_down: 0.9
+steps: 4500
+warm_up: 0.004
+cool_down: 1.0
 batch: 8
-side: 128
-colour: false
+side: 144
 crisp: true
+skips: [1, 3]
 reuse: 2
-pool: 256
-seed: 1
-check_every: 2500
-validation_examples: 128
+pool: 128
+seed: 4
+check_every: 500
+validation_examples: 32

@@ -12,7 +12,6 @@ from evfi_ros.items import MILLISECOND, Array, Events, Size
 
 REACH = 60 * MILLISECOND  # The largest lag, either way, that is looked for.
 SHORTEST_INTERVAL = 20 * MILLISECOND
-_MOST_EVENTS = 1_000_000
 _DARK = 0.15  # Of the mean brightness.
 _CLIPPED = 0.98
 
@@ -27,10 +26,6 @@ class Evidence:
     end: int
     events: Events
     white: int
-
-    @classmethod
-    def copied(cls, first: Array, second: Array, start: int, end: int, events: Events, white: int) -> Evidence:
-        return cls(first, second, start, end, Events.join([events[:: len(events) // _MOST_EVENTS + 1]]), white)
 
     @property
     def frame_size(self) -> Size:
@@ -65,7 +60,9 @@ def _grey(image: Array) -> Array:
 
 @kernel
 def _add(grid: Array, x: Array, y: Array, p: Array, cell: int) -> None:
+    per_pixel = np.float32(1 / cell)
     for i in range(len(x)):
-        row, column = np.uint32(y[i]) // np.uint32(cell), np.uint32(x[i]) // np.uint32(cell)
+        # Multiplying is several times as fast as dividing.
+        row, column = np.uint32((y[i] + np.float32(0.5)) * per_pixel), np.uint32((x[i] + np.float32(0.5)) * per_pixel)
         if row < grid.shape[0] and column < grid.shape[1]:
             grid[row, column] += np.float32(2 * np.int32(p[i]) - 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
 from evfi_ros.compiled import kernel
+from evfi_ros.events.sums import Routing
 from evfi_ros.items import Array, Events, Size, empty_columns
 
 
@@ -25,7 +26,6 @@ class PixelMap:
     """
 
     def __init__(self, calibration: Calibration, event_size: Size, view: View) -> None:
-        self._event_size, self._width, self._inverted = event_size, view.size[0], int(calibration.inverted)
         in_frame = transform(np.linalg.inv(view.matrix), pixel_centres(view.size))
         nearest_source = _nearest(calibration.event_pixels(in_frame), event_size)
         target = _nearest(transform(view.matrix, calibration.frame_pixels(pixel_centres(event_size))), view.size)
@@ -34,15 +34,20 @@ class PixelMap:
         sources = np.flatnonzero((target >= 0) & (nearest_source[target] >= 0))
         unheard = np.flatnonzero((nearest_source >= 0) & (np.bincount(target[sources], minlength=len(in_frame)) == 0))
         sources, targets = np.r_[sources, nearest_source[unheard]], np.r_[target[sources], unheard]
-        self._targets = targets[np.argsort(sources, kind="stable")].astype(np.uint32)
-        self._starts = np.r_[0, np.bincount(sources, minlength=len(target)).cumsum()].astype(np.uint32)
+        places = np.column_stack(np.divmod(targets[np.argsort(sources, kind="stable")], view.size[0])[::-1])
+        starts = np.r_[0, np.bincount(sources, minlength=len(target)).cumsum()].astype(np.uint32)
+        voices = np.zeros(view.size[::-1], np.int32)
+        self.routing = Routing(starts, places.astype(np.uint16), voices, *event_size, int(calibration.inverted))
         self._has_fired = np.zeros(len(target), np.bool_)
-        self._voices = np.zeros(len(in_frame), np.int32)
+
+    def enlist(self, events: Events) -> int:
+        """Count the sensor pixels that fire for the first time, and return the most events that these can become."""
+        return _enlist(events.x, events.y, self._has_fired, *self.routing[:-1])
 
     def __call__(self, events: Events) -> Events:
-        table: tuple[Any, ...] = self._starts, self._targets, self._voices, *self._event_size
-        t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired, *table))
-        count = _average(*events.columns, t, x, y, p, self._width, self._inverted, *table)
+        t, x, y, p = empty_columns(self.enlist(events))
+        table: tuple[Any, ...] = self.routing
+        count = _average(*events.columns, t, x, y, p, *table)
         return Events.trusted(t[:count], x[:count], y[:count], p[:count])
 
     def inner_box(self) -> tuple[int, int, int, int] | None:
@@ -67,7 +72,6 @@ class PixelMap:
 def _enlist(
     x: Array, y: Array, has_fired: Array, starts: Array, targets: Array, voices: Array, width: int, height: int
 ) -> int:
-    """Count the sensor pixels that fire for the first time, and return the most events that can come out."""
     total = 0
     for i in range(len(x)):
         if x[i] < width and y[i] < height:
@@ -76,7 +80,7 @@ def _enlist(
             if not has_fired[source]:
                 has_fired[source] = True
                 for k in range(starts[source], starts[source + 1]):
-                    voices[targets[k]] += 1
+                    voices[targets[k, 1], targets[k, 0]] += 1
     return total
 
 
@@ -90,26 +94,25 @@ def _average(
     new_x: Array,
     new_y: Array,
     new_p: Array,
-    new_width: int,
-    inverted: int,
     starts: Array,
     targets: Array,
     voices: Array,
     width: int,
     height: int,
+    inverted: int,
 ) -> int:
     """Let an output pixel fire whenever the mean of its sensor pixels' events has moved by one."""
-    heard, count = np.zeros(len(voices), np.int32), 0
+    heard, count = np.zeros_like(voices), 0
     for i in range(len(t)):
         if x[i] < width and y[i] < height:
             source, brighter = y[i] * width + x[i], p[i] ^ inverted
             sign = 2 * brighter - 1
             for k in range(starts[source], starts[source + 1]):
-                target = targets[k]
+                target = targets[k, 1], targets[k, 0]
                 heard[target] += sign
                 if 2 * sign * heard[target] > voices[target]:
                     heard[target] -= sign * voices[target]
-                    new_y[count], new_x[count] = divmod(target, np.uint32(new_width))
+                    new_y[count], new_x[count] = target
                     new_t[count], new_p[count] = t[i], brighter
                     count += 1
     return count

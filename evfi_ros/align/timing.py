@@ -58,11 +58,6 @@ def _slide(
     return products, energies
 
 
-def lag_to_apply(lag: int, *, predicts: bool) -> int:
-    """Waiting out a sensor's own delay would need events from after a predicted frame; the network allows for it."""
-    return 0 if predicts and 0 < lag < _SENSOR_DELAY else lag
-
-
 class LagEstimate:
     """Gathers `correlations`, and changes its mind only when another lag is clearly better.
 

@@ -44,8 +44,6 @@ def export(
         raise EvfiError(f"{output}: the name must end in .onnx or .engine")
     with atomic(output, force=force) as draft:
         if output.suffix == ".onnx":
-            if settings.weights and not painter.weights.is_onnx:
-                order.graph = painter.weights.export(order.mode, order.probe, any_size=order.any_size)
             content = order.graph.SerializeToString()
             if check:
                 _check(OnnxRuntimeEngine(order.graph, order.probe, 1), order)

@@ -7,9 +7,8 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu, tensorrt_module
@@ -30,22 +29,31 @@ def default_threads(spare: int = 0) -> int:
 
 @dataclass
 class Order:
-    """Everything that an engine is built from."""
+    """Everything that an engine is built from.
+
+    Attributes:
+        small_probe: Makes a probe that is quick to run.
+        made: The `graph` and the `plan`, once they are. Orders share them if the graph serves `any_size`.
+    """
 
     weights: Weights
     mode: str
     any_size: bool
     probe: Probe
-    threads: int | None = None
-    engine_file: Path | None = None
+    small_probe: Callable[[], Probe]
+    threads: int | None
+    engine_file: Path | None
+    made: dict[str, Any]
 
     @property
     def cpu_threads(self) -> int:
         return self.threads or default_threads()
 
-    @cached_property
+    @property
     def graph(self) -> onnx.ModelProto:
-        return self.weights.graph(self.mode, self.probe, any_size=self.any_size)
+        if "graph" not in self.made:
+            self.made["graph"] = self.weights.graph(self.mode, self.probe, any_size=self.any_size)
+        return self.made["graph"]
 
 
 def onnxruntime_cpu(order: Order) -> Engine:
@@ -55,11 +63,14 @@ def onnxruntime_cpu(order: Order) -> Engine:
     return OnnxRuntimeEngine(order.graph, order.probe, order.cpu_threads)
 
 
-def fused(order: Order) -> Engine:
-    from evfi_ros.engines.fused.engine import FusedEngine
+def numba_cpu(order: Order) -> Engine:
+    """The kernels serve every size, so one check on a small picture holds for all."""
+    from evfi_ros.engines.numba_engine import NumbaEngine, checked_plan
 
-    with blame(order.weights.path):
-        return FusedEngine(order.weights, order.mode, order.probe, order.cpu_threads)
+    if "plan" not in order.made:
+        identity = f"{order.weights.identity} {order.mode}"
+        order.made["plan"] = checked_plan(lambda: order.graph, identity, order.small_probe())
+    return NumbaEngine(order.made["plan"], order.probe, order.cpu_threads)
 
 
 def torch_eager(order: Order, device: str = "cpu") -> Engine:
@@ -90,7 +101,7 @@ def _tensorrt(order: Order) -> Engine:
             engine = tensorrt_engine.TensorRtEngine(order.engine_file.read_bytes(), order.probe)
             compare(engine, onnxruntime_cpu(order), order.probe)
         return engine
-    return tensorrt_engine.open_cached(order.graph, order.probe, lambda: onnxruntime_cpu(order))[0]
+    return tensorrt_engine.open_cached(order.graph, order.probe, lambda: onnxruntime_cpu(order))
 
 
 @dataclass(frozen=True)
@@ -118,15 +129,15 @@ def routes(backend: str, weights: Weights) -> list[Route]:
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
         Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
         Route("torch", "torch on CUDA in FP32", lambda order: torch_eager(order, "cuda"), ("torch",), True),
-        Route("numba", "Numba", fused),
+        Route("numba", "Numba", numba_cpu),
         Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]
     wanted = [route for route in table if backend in ("auto", route.backend)]
-    if not weights.has_fused_kernels:
+    if weights.label.model != "realtime":
         wanted = [route for route in wanted if route.backend != "numba"]
         if not wanted:
-            raise EvfiError("the numba backend runs only realtime, at the shipped scales; use backend=auto")
+            raise EvfiError("the numba backend runs only realtime; use backend=auto")
     if weights.is_onnx and backend == "auto":
         wanted = [route for route in wanted if route.backend != "torch"]
     usable = [route for route in wanted if route.obstacle() is None]

@@ -8,12 +8,13 @@ import warnings
 
 import onnx
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from evfi_ros.engines.base import RESULTS, Probe
-from evfi_ros.engines.graphs import SHARED_PREFIX
+from evfi_ros.engines.base import RESULTS, Probe, as_floats
+from evfi_ros.engines.graphs import CALL_PREFIX, ESTIMATED_PREFIX, SHARED_PREFIX
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.label import Label
+from evfi_ros.networks.operators import recorded_calls
 
 # From opset 20 on, TensorRT does not know GridSample's name for bilinear, and silently samples the nearest pixel.
 OPSET = 18
@@ -21,32 +22,42 @@ _CELL = 16
 
 
 class _Flat(nn.Module):
-    """Shows the results of `share` as outputs too, so that an engine can cut the graph there."""
+    """Shows the results of each stage and the calls of pixel operators as outputs, where an engine can cut."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, inputs: Tensors) -> Tensors:
-        shared = self.network.share(inputs)
-        drawn = self.network.draw(inputs | shared)
-        results = {name: drawn[name] for name in RESULTS if name in drawn}
-        return results | {SHARED_PREFIX + name: x for name, x in shared.items()}
+        with recorded_calls() as calls:
+            shared = self.network.share(inputs)
+            estimated, drawn = self.network.estimate(inputs | shared), self.network.draw(inputs | shared)
+        results = {name: drawn[name] for name in RESULTS["draw"] if name in drawn}
+        for prefix, tensors in ((SHARED_PREFIX, shared), (ESTIMATED_PREFIX, estimated), (CALL_PREFIX, calls)):
+            results |= {prefix + name: x for name, x in tensors.items()}
+        return results
 
 
-def _free_sizes(inputs: Tensors) -> dict[str, dict[int, object]]:
-    """Free the height, width and colours, keeping each input's size in proportion to the keyframes'."""
+def _of_any_size(inputs: Tensors) -> tuple[Tensors, dict[str, dict[int, object]]]:
+    """Return inputs to trace with, and their free axes: the keyframes' own, and one working size for the rest.
+
+    The exporter would take a size of 1, or two equal sizes, for a fixed fact.
+    """
     rows, columns = (torch.export.Dim(name, min=2, max=1024) for name in ("rows", "columns"))
-    colours = torch.export.Dim("colours")
-    cells = inputs["first"].shape[2] // _CELL
-
-    def axes(name: str, x: Tensor) -> dict[int, object]:
-        if x.shape[2] == 1:
-            return {}
-        step = x.shape[2] // cells
-        return {2: step * rows, 3: step * columns} | ({1: colours} if name in ("first", "second") else {})
-
-    return {name: axes(name, x) for name, x in inputs.items()}
+    picture = {axis: torch.export.Dim(name) for axis, name in enumerate(("colours", "height", "width"), start=1)}
+    examples, axes = {}, dict[str, dict[int, object]]()
+    for name, x in inputs.items():
+        if name in ("first", "second"):
+            examples[name], axes[name] = torch.rand(1, 3, 331, 523), dict(picture)
+        elif x.shape[2] == 1:
+            examples[name], axes[name] = x, {}
+        else:
+            step = _CELL * x.shape[2] // inputs["grey"].shape[2]
+            examples[name], axes[name] = (
+                torch.rand(1, x.shape[1], 7 * step, 11 * step),
+                {2: step * rows, 3: step * columns},
+            )
+    return examples, axes
 
 
 def _output_names(flat: _Flat, inputs: Tensors) -> list[str]:
@@ -55,21 +66,8 @@ def _output_names(flat: _Flat, inputs: Tensors) -> list[str]:
 
 
 def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
-    inputs = {name: torch.from_numpy(x) for name, x in (probe.shared | probe.frame).items()}
-    if any_size:
-        # The exporter would take a size of 1, or two equal sizes, for a fixed fact.
-        height, width = inputs["first"].shape[2:]
-        inputs = {
-            name: x
-            if x.shape[2] == 1
-            else torch.rand(
-                1,
-                3 if name in ("first", "second") else x.shape[1],
-                112 * x.shape[2] // height,
-                176 * x.shape[3] // width,
-            )
-            for name, x in inputs.items()
-        }
+    inputs = {name: torch.from_numpy(x) for name, x in as_floats(probe.inputs).items()}
+    inputs, free_axes = _of_any_size(inputs) if any_size else (inputs, None)
     flat = _Flat(network).eval()
     for talkative in ("torch.onnx", "onnxscript"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
@@ -81,7 +79,7 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
             kwargs={"inputs": inputs},
             input_names=list(inputs),
             output_names=_output_names(flat, inputs),
-            dynamic_shapes={"inputs": _free_sizes(inputs)} if any_size else None,
+            dynamic_shapes=free_axes and {"inputs": free_axes},
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

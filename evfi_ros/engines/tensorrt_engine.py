@@ -12,12 +12,11 @@ import numpy as np
 import onnx
 import safetensors.numpy
 
-from evfi_ros.engines.base import RESULTS, Engine, Feed, Probe, compare
+from evfi_ros.engines.base import RESULTS, DeviceEngine, Engine, Feed, Probe, compare
+from evfi_ros.engines.cache import cache_key, cached
 from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
-from evfi_ros.engines.graphs import fix_shapes, half_precision, split
-from evfi_ros.engines.weights import cache_key, keep
-from evfi_ros.errors import EvfiError, blame, require
-from evfi_ros.files import cache_folder
+from evfi_ros.engines.graphs import ESTIMATED_PREFIX, fix_shapes, half_precision, result_name, split
+from evfi_ros.errors import EvfiError, require
 
 _log = logging.getLogger(__name__)
 _OPTIMIZATION_LEVEL = 3
@@ -51,9 +50,7 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
         _check_capability(capability)
     trt, logger = _library()
     builder, shapes, plans = trt.Builder(logger), probe.shapes, {}
-    for name, part in zip(("share", "draw"), split(graph), strict=True):
-        if part is None:
-            continue
+    for name, part in split(graph, shapes).items():
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, logger)
         if not parser.parse(half_precision(fix_shapes(part, shapes)).SerializeToString()):
@@ -72,7 +69,7 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
     return safetensors.numpy.save(plans)
 
 
-class TensorRtEngine(Engine):
+class TensorRtEngine(DeviceEngine):
     def __init__(self, plans: bytes, probe: Probe) -> None:
         trt, logger = _library()
         self.description = f"{trt.__name__} {trt.__version__} ({describe_gpu()[0]}, FP16)"
@@ -90,35 +87,27 @@ class TensorRtEngine(Engine):
                     raise EvfiError(f"the engine was compiled for inputs of {shape}, not {probe.shapes[name]}")
                 context.set_tensor_address(name, self._tensors.address(name, shape))
             self._stages[stage] = engine, context
+        if probe.instant and "estimate" not in self._stages:
+            raise EvfiError("the engine is from an earlier evfi_ros; make it again with evfi export")
 
-    def _run(self, stage: str, feed: Feed) -> None:
+    def _execute(self, stage: str, feed: Feed) -> Feed:
         self._tensors.upload(feed)
         if stage in self._stages and not self._stages[stage][1].execute_async_v3(int(self._tensors.stream)):
             raise EvfiError("TensorRT failed to run the engine")
-
-    def share(self, feed: Feed) -> None:
-        self._run("share", feed)
-
-    def draw(self, feed: Feed) -> Feed:
-        self._run("draw", feed)
-        return self._tensors.download(RESULTS)
+        outputs = tuple(ESTIMATED_PREFIX * (stage == "estimate") + name for name in RESULTS.get(stage, ()))
+        return {result_name(name): x for name, x in self._tensors.download(outputs).items()}
 
 
-def open_cached(graph: onnx.ModelProto, probe: Probe, reference: Callable[[], Engine]) -> tuple[Engine, bytes]:
-    """Return the engine for this GPU and size, and its file. Only engines that match `reference` are cached."""
+def open_cached(graph: onnx.ModelProto, probe: Probe, reference: Callable[[], Engine]) -> Engine:
+    """Return the engine for this GPU and size. Only engines that match `reference` are cached."""
+
+    def make() -> bytes:
+        _log.warning("compiling a TensorRT engine for this picture size, once; it can take minutes")
+        plans = compile_plans(graph, probe)
+        compare(TensorRtEngine(plans, probe), reference(), probe)
+        return plans
+
     trt, _ = _library()
     parts = graph.SerializeToString(), probe.shapes, "fp16", _OPTIMIZATION_LEVEL, trt.__name__, trt.__version__
-    path = cache_folder() / f"{cache_key(*parts, describe_gpu(), platform.system(), platform.machine())}.engine"
-    if path.exists():
-        try:
-            with blame(path):
-                plans = path.read_bytes()
-                return TensorRtEngine(plans, probe), plans
-        except EvfiError as error:
-            _log.warning("%s; compiling it again", error)
-    _log.warning("compiling a TensorRT engine for this picture size, once; it can take minutes")
-    plans = compile_plans(graph, probe)
-    engine = TensorRtEngine(plans, probe)
-    compare(engine, reference(), probe)
-    keep(path, plans)
-    return engine, plans
+    key = cache_key(*parts, describe_gpu(), platform.system(), platform.machine())
+    return cached(f"{key}.engine", make, lambda plans: TensorRtEngine(plans, probe))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import torch
 
-from evfi_ros.engines.base import RESULTS, Engine, Feed, Probe
+from evfi_ros.engines.base import RESULTS, DeviceEngine, Engine, Feed, Probe, Shared, as_floats
 from evfi_ros.files import cache_folder
 from evfi_ros.networks.base import Network, Tensors
 
@@ -30,26 +30,29 @@ class EagerEngine(Engine):
         self._network, self._device = copy.deepcopy(network).to(device), device
 
     def _upload(self, feed: Feed) -> Tensors:
-        return {name: torch.from_numpy(x).to(self._device) for name, x in feed.items()}
+        return {name: torch.from_numpy(x).to(self._device) for name, x in as_floats(feed).items()}
 
     @torch.inference_mode()
     @_true_fp32()
-    def share(self, feed: Feed) -> None:
-        self._shared = self._upload(feed)
-        self._shared |= self._network.share(self._shared)
+    def share(self, feed: Feed) -> Shared:
+        inputs = self._upload(feed)
+        return inputs | self._network.share(inputs)
 
     @torch.inference_mode()
     @_true_fp32()
-    def draw(self, feed: Feed) -> Feed:
-        drawn = self._network.draw(self._shared | self._upload(feed))
-        return {name: drawn[name].cpu().numpy() for name in RESULTS if name in drawn}
+    def run(self, stage: str, shared: Shared, feed: Feed) -> Feed:
+        return _download(stage, getattr(self._network, stage)({**shared, **self._upload(feed)}))
+
+
+def _download(stage: str, tensors: Tensors) -> Feed:
+    return {name: tensors[name].cpu().numpy() for name in RESULTS.get(stage, ()) if name in tensors}
 
 
 class _Recording:
     """One stage as a CUDA graph, which reads and writes the same device memory at every replay."""
 
     def __init__(self, stage: Stage, feed: Feed, given: Tensors) -> None:
-        self._inputs = {name: torch.from_numpy(x).cuda() for name, x in feed.items()}
+        self._inputs = {name: torch.from_numpy(x).cuda() for name, x in as_floats(feed).items()}
         self.tensors = given | self._inputs
         with torch.autocast("cuda", torch.float16, cache_enabled=False):
             # Kernels are chosen, and Torch-TensorRT compiles, in the first runs, which cannot be recorded.
@@ -58,7 +61,7 @@ class _Recording:
             if self._graph:
                 with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                     self.tensors |= stage(self.tensors)
-        self(feed)
+        self(as_floats(feed))
 
     def __call__(self, feed: Feed) -> None:
         for name, x in self._inputs.items():
@@ -81,26 +84,18 @@ def _through_tensorrt(stage: Stage) -> Stage:
     return torch.compile(stage, backend="torch_tensorrt", dynamic=False, options=options)  # type: ignore[arg-type]
 
 
-class CudaGraphEngine(Engine):
+class CudaGraphEngine(DeviceEngine):
     @torch.no_grad()
     def __init__(self, network: Network, probe: Probe, *, tensorrt: bool) -> None:
         how = "Torch-TensorRT, CUDA graphs" if tensorrt else "CUDA graphs"
         self.description = f"torch {torch.__version__} ({torch.cuda.get_device_name()}, FP16, {how})"
         self._network = network = copy.deepcopy(network).cuda()
-        share, draw = (
-            map(_through_tensorrt, (network.share, network.draw)) if tensorrt else (network.share, network.draw)
-        )
-        self._share = _Recording(share, probe.shared, {})
-        self._draw = _Recording(draw, probe.frame, self._share.tensors)
-        drawn = self._draw.tensors
-        self._results = {name: torch.empty(drawn[name].shape, pin_memory=True) for name in RESULTS if name in drawn}
+        stages = {name: getattr(network, name) for name in ("share", *RESULTS)}
+        stages = {name: _through_tensorrt(stage) for name, stage in stages.items()} if tensorrt else stages
+        self._stages = {"share": _Recording(stages["share"], probe.shared, {})}
+        for name, feed in (("estimate", probe.instant), ("draw", probe.frame)):
+            self._stages[name] = _Recording(stages[name], feed, self._stages["share"].tensors)
 
-    def share(self, feed: Feed) -> None:
-        self._share(feed)
-
-    def draw(self, feed: Feed) -> Feed:
-        self._draw(feed)
-        for name, result in self._results.items():
-            result.copy_(self._draw.tensors[name], non_blocking=True)
-        torch.cuda.current_stream().synchronize()
-        return {name: result.numpy() for name, result in self._results.items()}
+    def _execute(self, stage: str, feed: Feed) -> Feed:
+        self._stages[stage](feed)
+        return _download(stage, self._stages[stage].tensors)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 import safetensors.numpy
 
 from evfi_ros.engines.base import Probe
+from evfi_ros.engines.cache import cache_key, cached
 from evfi_ros.errors import EvfiError, blame, require
-from evfi_ros.files import atomic, cache_folder
 from evfi_ros.items import Array
 from evfi_ros.networks import label
-from evfi_ros.networks.realtime.constants import FRAME_STEPS, SHARED_STEPS
 from evfi_ros.shipped import MODELS
 
 if TYPE_CHECKING:
@@ -26,19 +25,16 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 
-def cache_key(*parts: object) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
-    return digest.hexdigest()[:32]
-
-
-def _load_onnx(path: Path) -> onnx.ModelProto:
+def _parse_onnx(content: bytes) -> onnx.ModelProto:
     import onnx
 
-    graph = onnx.load(path)
+    graph = onnx.load_from_string(content)
     onnx.checker.check_model(graph)
     return graph
+
+
+def _label_of(graph: onnx.ModelProto) -> label.Label | None:
+    return label.Label.from_metadata({entry.key: entry.value for entry in graph.metadata_props})
 
 
 class Weights:
@@ -51,7 +47,7 @@ class Weights:
             if not path.is_file():
                 raise EvfiError("no such weights file")
             if self.is_onnx:
-                found = label.Label.from_metadata({entry.key: entry.value for entry in _load_onnx(path).metadata_props})
+                found = _label_of(_parse_onnx(path.read_bytes()))
                 if found is None:
                     raise EvfiError("was not written by evfi export")
             else:
@@ -71,59 +67,60 @@ class Weights:
     def network(self) -> Network:
         return self._loaded[1]
 
-    @property
-    def has_fused_kernels(self) -> bool:
-        """They are written for the shipped network's layout. Widths, and the depths of the motion steps, are free."""
-        if self.label.model != "realtime":
-            return False
-        options, plans = self.label.options, {"shared_steps": SHARED_STEPS, "frame_steps": FRAME_STEPS}
-        return options["fusion"][1] == 1 and all(
-            [tuple(step[:2]) for step in options[name]] == [step[:2] for step in plan] for name, plan in plans.items()
-        )
+    def _tensors(self, mode: str) -> dict[str, Array]:
+        """Return the parameters of one of `realtime`'s modes, as the file has them."""
+        from evfi_ros.engines.graphs import parameters
 
-    def tensors(self, mode: str) -> dict[str, Array]:
-        """Return the parameters of one of `realtime`'s modes."""
         if self.is_onnx:
-            from onnx.numpy_helper import to_array
+            return parameters(_parse_onnx(self.path.read_bytes()))
+        tensors = safetensors.numpy.load_file(self.path)
+        return {name.removeprefix(f"{mode}."): x for name, x in tensors.items() if name.startswith(f"{mode}.")}
 
-            tensors = {x.name: to_array(x) for x in _load_onnx(self.path).graph.initializer}
-        else:
-            tensors = safetensors.numpy.load_file(self.path)
-        prefix = "network." if self.is_onnx else f"{mode}."
-        return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+    def _in_shipped_graph(self, mode: str) -> onnx.ModelProto | None:
+        """Return these weights in a shipped graph with the same layers, if there is one. That needs no torch."""
+        import onnx
+
+        from evfi_ros.engines.graphs import parameter_shapes, set_parameters
+
+        for path in sorted(MODELS.glob(f"{self.label.model}*.onnx")):
+            graph = onnx.load(path)
+            if (found := _label_of(graph)) and found.options == self.label.options:
+                with blame(self.path):
+                    tensors = self.label.migrated(self._tensors(mode))
+                    label.check_fit(self.label.model, tensors, parameter_shapes(graph), {})
+                set_parameters(graph, tensors)
+                onnx.helper.set_model_props(graph, replace(found, mode=mode).to_metadata())
+                return graph
+        return None
 
     def graph(self, mode: str, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
-        """Return the ONNX graph: the file itself, the shipped one, or one exported now and kept in the cache."""
-        if self.is_onnx:
-            return _load_onnx(self.path)
-        if self.path.resolve().parent == MODELS.resolve():
-            return _load_onnx(self.path.with_suffix(f".{mode}.onnx"))
+        """Return the ONNX graph: the file itself, a shipped one, or one exported now and kept in the cache."""
+        if self.is_onnx and not self.label.is_outdated:
+            return _parse_onnx(self.path.read_bytes())
+        if any_size and (shipped := self._in_shipped_graph(mode)):
+            return shipped
+        key = cache_key(self.identity, mode, any_size or probe.shapes)
+        return cached(
+            f"{self.label.model}-{key}.onnx", lambda: self._export(mode, probe, any_size=any_size), _parse_onnx
+        )
+
+    @cached_property
+    def identity(self) -> str:
+        """A key that changes with anything that the graph is made from."""
         sources = [*Path(label.__file__).parent.rglob("*.py"), Path(__file__).with_name("export.py")]
-        key = cache_key(*map(Path.read_bytes, [self.path, *sorted(sources)]), mode, any_size or probe.shapes)
-        cached = cache_folder() / f"{self.label.model}-{key}.onnx"
-        if cached.exists():
-            try:
-                with blame(cached):
-                    return _load_onnx(cached)
-            except EvfiError as error:
-                _log.warning("%s; exporting it again", error)
-        _log.info("exporting %s to ONNX, once", self.path)
-        graph = self.export(mode, probe, any_size=any_size)
-        keep(cached, graph.SerializeToString())
-        return graph
+        return cache_key(*map(Path.read_bytes, [self.path, *sorted([*sources, *MODELS.glob("*.onnx")])]))
 
-    def export(self, mode: str, probe: Probe, *, any_size: bool) -> onnx.ModelProto:
-        network = self.network.for_mode(mode)
-        require("onnxscript", "torch", "exporting to ONNX")
+    def _export(self, mode: str, probe: Probe, *, any_size: bool) -> bytes:
+        require("onnxscript", "torch", f"{self.path}: exporting to ONNX")
         from evfi_ros.engines.export import export
+        from evfi_ros.networks import checkpoints
 
-        return export(network, label.Label(self.label.model, self.label.options, mode), probe, any_size=any_size)
-
-
-def keep(path: Path, content: bytes) -> None:
-    """Write a cache file. A full or read-only disk only costs time at the next start."""
-    try:
-        with atomic(path) as draft, blame(path):
-            draft.write_bytes(content)
-    except EvfiError as error:
-        _log.warning("not cached: %s", error)
+        _log.info("exporting %s to ONNX, once", self.path)
+        if self.is_onnx:
+            network = checkpoints.build(self.label.model, self.label.options).for_mode(mode)
+            with blame(self.path):
+                checkpoints.fill(network, self.label, self._tensors(mode))
+        else:
+            network = self.network.for_mode(mode)
+        mode_label = label.Label(self.label.model, self.label.options, mode)
+        return export(network, mode_label, probe, any_size=any_size).SerializeToString()

@@ -22,6 +22,7 @@ from evfi_ros.stream.intervals import supplied_keyframes
 from evfi_ros.stream.settings import Settings
 from evfi_ros.stream.supply import EventSupply
 
+_MOST_EVENTS = 1_000_000  # Of an interval.
 _MOST_INTERVALS = 24
 _OVERLAY_EVENTS_A_PIXEL = 0.12
 
@@ -46,7 +47,8 @@ def _evidence(items: Iterable[Item], supply: EventSupply, patience: float) -> It
         start, end = (supply.event_time(keyframe) for keyframe in (first, second))
         events = supply.ring.between(start - REACH, end + REACH)
         supply.ring.discard_before(end - REACH)
-        yield Evidence.copied(first.original.image, second.original.image, start, end, events, second.shown.white)
+        pictures = first.original.image, second.original.image
+        yield Evidence(*pictures, start, end, events.sample(_MOST_EVENTS), second.shown.white)
 
 
 def _liveliness(evidence: Evidence) -> float:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import mean
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -42,8 +43,9 @@ class SelfGrade:
 
     def __init__(self, stream: Interpolator) -> None:
         weights = stream.painter.weights
-        own = weights.has_fused_kernels and weights.label.mode != "interpolate"
-        settings = Settings(weights=weights.path if own else None, mode="predict", backend="numba", threads=1)
+        own = weights.label.model == "realtime" and weights.label.mode != "interpolate"
+        backend: Literal["numba", "onnxruntime"] = "numba" if stream.painter.route.backend == "numba" else "onnxruntime"
+        settings = Settings(weights=weights.path if own else None, mode="predict", backend=backend, threads=1)
         self._painter = Painter(settings, quiet=True)
         warm_up(self._painter)
         self._stream = stream
@@ -64,7 +66,7 @@ class SelfGrade:
         frames = [Frame(t, keyframe.shown.image, white=white) for t, keyframe in zip(times, keyframes, strict=True)]
         x, y, (width, height) = _busiest_part(frames[1], frames[2])
         events = supply.ring.between(times[0], times[2]) if supply.calibration else Events.none()
-        events = Events.join([supply.mapped(events[:: len(events) // _MOST_EVENTS + 1])])
+        events = supply.mapped(events.sample(_MOST_EVENTS))
         parts = [replace(frame, image=frame.image[y : y + height, x : x + width].copy()) for frame in frames]
         # Unsigned coordinates before the corner wrap around, to far outside.
         return lambda: self._grade(parts, replace(events, x=events.x - np.uint16(x), y=events.y - np.uint16(y)))
@@ -72,8 +74,7 @@ class SelfGrade:
     def _grade(self, frames: list[Frame], events: Events) -> None:
         *known, truth = frames
         predicted, without_events = (
-            psnr(self._painter.paint([replace(frame) for frame in known], given, truth.t).image, truth)
-            for given in (events, Events.none())
+            psnr(self._painter.paint(known, given, truth.t).image, truth) for given in (events, Events.none())
         )
         change = cv2.absdiff(known[1].image, truth.image).astype(np.float32) ** 2
         floor = _NOISE**2 * max(float(np.median(change[::4, ::4])), (truth.white / 255) ** 2)

@@ -1,4 +1,4 @@
-"""Events as dense grids. Every grid is filled in place; events outside it add nothing."""
+"""The published networks' voxel grids. They are filled in place; events outside add nothing."""
 
 from __future__ import annotations
 
@@ -8,9 +8,6 @@ from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, Size
 
 _RUN = 512
-_SIGNS = np.array([-1, 1], np.float32)
-_LONE_EVENTS = 3
-_FULLEST_CELL = np.float32(32)  # So that one hot pixel cannot outweigh a scene.
 
 
 def fill_voxels(grid: Array, events: Events, size: Size, *, reverse: bool = False, least_span: int = 0) -> Array:
@@ -25,19 +22,6 @@ def fill_voxels(grid: Array, events: Events, size: Size, *, reverse: bool = Fals
     """
     if len(events) and (span := max(int(events.t[-1] - events.t[0]), least_span)):
         _spread(grid, *events.columns, *size, span, reverse)
-    return grid
-
-
-def fill_counts(grid: Array, events: Events, size: Size) -> Array:
-    """Count darker events into `grid[0]` and brighter ones into `grid[1]`, leaving out hot pixels."""
-    _count(grid, events.x, events.y, events.p, *size)
-    _clear_hot_pixels(grid)
-    return grid
-
-
-def fill_half_size_sums(grid: Array, events: Events, size: Size, edges: Array) -> Array:
-    """Add the signs of the events in [edges[k], edges[k + 1]) to `grid[k]`, a cell for each 2x2 pixels."""
-    _sum_half_size(grid, events.x, events.y, events.p, *size, np.searchsorted(events.t, edges))
     return grid
 
 
@@ -65,37 +49,3 @@ def _spread(
             place = places[i]
             cells[place] += signs[i]
             later_cells[place] += shares[i]
-
-
-@kernel
-def _count(grid: Array, x: Array, y: Array, p: Array, width: int, height: int) -> None:
-    for i in range(len(x)):
-        if x[i] < width and y[i] < height:
-            grid[p[i], y[i], x[i]] += np.float32(1)
-
-
-@kernel
-def _clear_hot_pixels(counts: Array) -> None:
-    """A lens spreads every real change over several pixels; a pixel that far outdoes all around it is hot."""
-    height, width = counts.shape[1:]
-    totals = np.zeros((3, width + 2), np.float32)  # Of three rows, with a border; row y is kept at y % 3.
-    for y in range(-1, height):
-        above, own, below = totals[(y - 1) % 3], totals[y % 3], totals[(y + 1) % 3]
-        darker, brighter, exists = counts[0, min(y + 1, height - 1)], counts[1, min(y + 1, height - 1)], y + 1 < height
-        for x in range(width):
-            below[x + 1] = (darker[x] + brighter[x]) * np.float32(exists)
-        darker, brighter = counts[0, y], counts[1, y]
-        for x in range(width if y >= 0 else 0):
-            around = above[x] + above[x + 1] + above[x + 2] + below[x] + below[x + 1] + below[x + 2]
-            if own[x + 1] > np.float32(_LONE_EVENTS) + np.float32(1.5) * (around + own[x] + own[x + 2]):
-                darker[x] = brighter[x] = 0
-
-
-@kernel
-def _sum_half_size(grid: Array, x: Array, y: Array, p: Array, width: int, height: int, cuts: Array) -> None:
-    for k in range(len(cuts) - 1):
-        across, down, brighter, sums = x[cuts[k] : cuts[k + 1]], y[cuts[k] :], p[cuts[k] :], grid[k]
-        for i in range(len(across)):
-            if across[i] < width and down[i] < height:
-                row, column = np.uint32(down[i] >> 1), np.uint32(across[i] >> 1)
-                sums[row, column] = min(max(sums[row, column] + _SIGNS[brighter[i] & 1], -_FULLEST_CELL), _FULLEST_CELL)

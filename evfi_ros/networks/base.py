@@ -10,18 +10,24 @@ Tensors: TypeAlias = dict[str, Tensor]
 
 
 class Network(nn.Module):
-    """A network over named tensors, in two parts: `share` once for a pair of keyframes, `draw` for each frame."""
+    """Named tensors in stages: `share` for an interval, `estimate` for an instant, `draw` for a frame."""
 
     def share(self, inputs: Tensors) -> Tensors:
         """Do the work that does not depend on the target time."""
         return {}
 
+    def estimate(self, inputs: Tensors) -> Tensors:
+        """Do the work at one instant from which `draw` can make the frames around it."""
+        return {}
+
     def draw(self, inputs: Tensors) -> Tensors:
-        """Return `image`, and whatever else the losses need, from the inputs and the results of `share`."""
+        """Return `image`, and whatever else the losses need, from the inputs and the other stages' results."""
         raise NotImplementedError
 
     def forward(self, inputs: Tensors) -> Tensors:
-        return self.draw(inputs | self.share(inputs))
+        inputs = inputs | self.share(inputs)
+        estimate = self.estimate(inputs)
+        return estimate | self.draw(inputs | estimate)
 
     def for_mode(self, mode: str) -> Network:
         """Return the part of this network that serves `mode`."""

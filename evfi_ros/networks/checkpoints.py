@@ -17,7 +17,7 @@ from evfi_ros.networks import authors
 from evfi_ros.networks.base import Network
 from evfi_ros.networks.cbmnet import Cbmnet
 from evfi_ros.networks.evfia import Evfia
-from evfi_ros.networks.label import Label, is_safetensors, read_safetensors_label
+from evfi_ros.networks.label import Label, check_fit, is_safetensors, read_safetensors_label
 from evfi_ros.networks.realtime.network import Realtime
 
 NETWORKS: dict[str, Callable[..., Network]] = {
@@ -54,25 +54,15 @@ def load(path: Path) -> tuple[Label, Network]:
             names = {authors.our_key(label.model, key): key for key in tensors}
             tensors = {ours: tensors[theirs] for ours, theirs in names.items()}
         network = build(label.model, label.options)
-        _check_fit(label.model, tensors, network.state_dict(), names)
-        network.load_state_dict(tensors)
+        fill(network, label, tensors, names)
     return label, network.eval()
 
 
-def _check_fit(model: str, given: Mapping[str, Any], wanted: Mapping[str, Any], names: Mapping[str, str]) -> None:
-    faults = {
-        "missing": [key for key in wanted if key not in given],
-        "unexpected": [key for key in given if key not in wanted],
-        "of another shape": [key for key in wanted if key in given and given[key].shape != wanted[key].shape],
-        "not finite": [key for key in given if not given[key].isfinite().all()],
-    }
-    report = [
-        f"{len(keys)} {fault} ({', '.join(names.get(key, key) for key in keys[:4])}{', ...' * (len(keys) > 4)})"
-        for fault, keys in faults.items()
-        if keys
-    ]
-    if report:
-        raise EvfiError(f"does not fit {model}: {'; '.join(report)}")
+def fill(network: Network, label: Label, tensors: Mapping[str, Any], names: Mapping[str, str] | None = None) -> None:
+    """Load torch or NumPy tensors of any format. `names` are the file's own, for the message if they do not fit."""
+    arrays = label.migrated({key: torch.as_tensor(x).detach().float().numpy() for key, x in tensors.items()})
+    check_fit(label.model, arrays, {key: tuple(x.shape) for key, x in network.state_dict().items()}, names or {})
+    network.load_state_dict({key: torch.tensor(x) for key, x in arrays.items()})
 
 
 def store(path: Path, model: str, network: Network) -> None:

@@ -16,6 +16,10 @@ def enlarge(maps: Tensor, factor: int) -> Tensor:
     return maps if factor == 1 else functional.interpolate(maps, scale_factor=float(factor), mode="bilinear")
 
 
+def repeat(maps: Tensor, factor: int) -> Tensor:
+    return maps if factor == 1 else functional.interpolate(maps, scale_factor=float(factor))
+
+
 def resize(maps: Tensor, like: Tensor, *, corners: bool = False) -> Tensor:
     """Return `maps` at the height and width of `like`."""
     if maps.shape[-2:] == like.shape[-2:]:

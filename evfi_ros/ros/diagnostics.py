@@ -55,6 +55,7 @@ class Report:
             "model": stream.painter.weights.label.model,
             "backend": stream.painter.backend,
             "mode": stream.settings.mode,
+            "working_size": "x".join(map(str, stream.working_size or ())),
             "input_rate": f"{rates['images']:.1f}",
             "output_rate": f"{rates['published']:.1f}",
             "event_rate": f"{rates['events']:.0f}",
@@ -99,6 +100,8 @@ class Report:
                 f"this machine is too slow, at {1000 * worker.governor.cost:.0f} ms a frame, and sheds "
                 f"{rates['shed_frames']:.0f} frames a second: lower factor or scale, or use a GPU"
             )
+        elif stream.pace.coarsening:
+            yield "this machine is too slow for the usual working size, so frames have less detail: lower factor"
         if rates["lost_packets"] > 0:
             yield "event packets are being lost: give the driver the Fast DDS profile, or lower its event rate"
         if rates["overflowed_events"] and rates["images"]:

@@ -22,7 +22,7 @@ from evfi_ros.recordings.camera_info import Source
 from evfi_ros.recordings.image_messages import ImageStyle, decode_image
 from evfi_ros.ros.background import in_background
 from evfi_ros.ros.options import NodeOptions
-from evfi_ros.ros.overload import Governor
+from evfi_ros.ros.overload import Coarsening, Governor
 from evfi_ros.ros.pacer import Pacer, Rhythm
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.schedule import LONGEST_INTERVAL
@@ -57,6 +57,8 @@ class Worker:
         self._timeout = min(options.event_timeout, _PREDICT_TIMEOUT) if self._predicts else options.event_timeout
         self.rhythm = Rhythm()
         self.governor = Governor(options.max_latency / (5 if self._predicts else 1))
+        self._coarsening = Coarsening(options.max_latency / (10 if self._predicts else 5))
+        self._building_coarser: Future[Any] | None = None
         self.decoder = EventDecoder(EVENT_TYPES[0])
         self.counts: Counter[str] = Counter()
         self.latencies: deque[float] = deque(maxlen=500)
@@ -123,12 +125,14 @@ class Worker:
                 self._arrival, work = self._inbox.get(timeout=self._timeout / 4)
             except queue.Empty:
                 self._arrival, work = time.monotonic(), self._wait_no_longer
+            started = time.monotonic()
             try:
                 work()
                 if self._arrival - self.last_events > self._timeout:
                     self._wait_no_longer()
             except Exception as error:
                 self.complain(error)
+            self._coarsening.note_work(time.monotonic() - started)
 
     def _take_events(self, kind: str, data: bytes) -> None:
         self._bytes_out += len(data)
@@ -163,16 +167,35 @@ class Worker:
 
     def _prepare_engine(self) -> None:
         """Build the engine as soon as the picture's size is known, on another thread if that takes long."""
-        stream, now = self.stream, time.monotonic()
-        if not stream.schedule.keyframes or self.building or now < self._retry_at:
+        stream, painter, now = self.stream, self.stream.painter, time.monotonic()
+        if self._building_coarser and self._building_coarser.done():
+            finished, self._building_coarser = self._building_coarser, None
+            finished.result()
+        if not (stream.schedule.keyframes and stream.makes_frames) or self.building or now < self._retry_at:
             return
         newest = stream.schedule.keyframes[-1].shown
-        if not stream.painter.is_prepared(newest) and (
-            stream.pace.factor > 1 or stream.pace.rate or stream.settings.history
-        ):
-            self.building = in_background(partial(stream.painter.prepare, newest))
+        usual, coarser = (painter.reduction(newest, stream.pace.coarsening + steps) for steps in (0, 1))
+        if not painter.is_prepared(newest, usual):
+            stream.pace.coarsening = 0
+            self.building = in_background(partial(painter.prepare, newest))
             wait([self.building], _QUICK_BUILD)
             self._ready_since = time.monotonic()
+        elif not (painter.is_prepared(newest, coarser) or self._building_coarser) and (
+            painter.route.backend == "numba" or self.governor.overloaded
+        ):
+            # Ahead of need where that is cheap: there is no time for it once the backlog grows.
+            self._building_coarser = in_background(partial(painter.prepare, newest, coarser))
+
+    def _choose_working_size(self, backlog: float, now: float) -> None:
+        stream, steps = self.stream, self.stream.pace.coarsening
+        wanted = self._coarsening.wanted(steps, backlog, now, sheds=self.governor.overloaded)
+        if wanted == steps or not stream.schedule.keyframes:
+            return
+        newest = stream.schedule.keyframes[-1].shown
+        present, reduction = (stream.painter.reduction(newest, each) for each in (steps, wanted))
+        if reduction != present and stream.painter.is_prepared(newest, reduction):
+            stream.pace.coarsening = wanted
+            self._coarsening.note_change(wanted - steps, backlog, now)
 
     def _wait_no_longer(self) -> None:
         """Give up on events that have not come: a still scene sends none."""
@@ -202,6 +225,7 @@ class Worker:
             self.building = None
         steps = stream.pace.rate * self.rhythm.stamp_interval if stream.pace.rate else stream.pace.factor
         backlog = now - max(self._arrival, self._ready_since)
+        self._choose_working_size(backlog, now)
         effort = self.governor.effort(backlog, self.rhythm.interval, max(steps, 1), now)
         stream.pace.effort = 0.0 if self.building or now < self._retry_at else effort
         pixels = stream.supply.view.size[0] * stream.supply.view.size[1] if stream.supply.view else 0

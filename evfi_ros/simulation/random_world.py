@@ -50,12 +50,12 @@ def _random_movement(rng: np.random.Generator, pace: float, reach: float) -> Arr
 def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval: float, *, crisp: bool) -> Scene:
     """Return a scene for keyframes `interval` seconds apart, with its objects in view around the first two.
 
-    A `crisp` one has detail finer than a pixel, as a DAVIS shows it, and more often a camera at rest.
+    A `crisp` one has detail finer than a pixel, as a DAVIS shows it.
     """
     side = max(size)
     objects = int(rng.choice([0, 1, 2, 3, 4, 6, 8], p=[0.1, 0.15, 0.2, 0.2, 0.15, 0.12, 0.08]))
-    camera_moves = rng.random() < (0.45 if crisp else 0.62) or (objects == 0 and rng.random() < 0.8)
-    pace = log_uniform(rng, 2, 56)
+    camera_moves = rng.random() < 0.58 or (objects == 0 and rng.random() < 0.8)
+    pace = log_uniform(rng, 2, 64)
     camera = _random_movement(rng, pace * log_uniform(rng, 0.3, 1) * camera_moves, side)
     camera[:, 4:] = rng.normal(size=(len(camera), 2)) * np.abs(camera[:, :2]) * 0.3 / side**2
     radii = sorted((log_uniform(rng, 4, side / 2) for _ in range(objects)), reverse=True)
@@ -90,14 +90,15 @@ def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval
         2 * interval * timing[-1],
     )
     looks = np.array([random_look(rng, len(textures), radius, crisp=crisp) for radius in [None, *radii]], LOOK)
-    scene = Scene(size, textures, looks, paths, 1 + rng.uniform(0, 0.4) * rng.uniform(-1, 1, (layers, 3)))
+    tints = 1 + rng.uniform(0.1, 0.9) * rng.uniform(-1, 1, (layers, 3))
+    scene = Scene(size, textures, looks, paths, tints, tuple(rng.dirichlet([9, 14, 6])))
     # Expose for the scene, as a camera would.
     return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), rng.uniform(90, 99.5)))
 
 
 def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSensor:
     lopsided = rng.random() < 0.06
-    return EventSensor(
+    sensor = EventSensor(
         threshold=log_uniform(rng, 0.1, 0.6) * (1.6 if lopsided else 1),
         imbalance=float(np.exp(rng.normal() * (1.5 if lopsided else 0.2))),
         mismatch=log_uniform(rng, 0.04, 0.3),
@@ -109,16 +110,20 @@ def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSenso
         hot_rate=min(log_uniform(rng, 20, 1000), 100 / interval),
         dark=log_uniform(rng, 0.003, 0.1),
     )
+    # A large sensor's pixels are averaged to the working size, which takes most of their faults away.
+    clean = {"mismatch": 0.04, "bandwidth": 200 / interval, "refractory": 0.0, "noise_rate": 0.02, "hot_pixels": 0.0}
+    return sensor.model_copy(update=clean) if rng.random() < 0.2 else sensor
 
 
 def random_frame_sensor(rng: np.random.Generator, interval: float, *, crisp: bool) -> FrameSensor:
-    gain = rng.choice([rng.uniform(0.5, 1.2), log_uniform(rng, 0.15, 0.5), rng.uniform(1.2, 4)], p=[0.55, 0.28, 0.17])
+    gains = [rng.uniform(0.5, 1.2), log_uniform(rng, 0.15, 0.5), rng.uniform(1.2, 4), log_uniform(rng, 4, 30)]
+    gain = rng.choice(gains, p=[0.54, 0.25, 0.13, 0.08])
     exposure = rng.choice([rng.uniform(0, 0.08), rng.uniform(0.05, 0.5), rng.uniform(0.5, 1)], p=[0.5, 0.44, 0.06])
     clean = rng.random() < 0.04
     return FrameSensor(
         exposure=exposure * interval,
         gain=gain,
-        gamma=1 if rng.random() < 0.65 else rng.uniform(1.5, 2.4),
+        gamma=1 if rng.random() < 0.55 else rng.uniform(1.5, 2.4),
         black=rng.uniform(-0.04, 0.03) * min(gain, 1),
         frame_noise=0 if clean else log_uniform(rng, 0.3, 3),
         fixed_pattern=0 if clean else log_uniform(rng, 0.5 if crisp else 0.1, 2.5) * min(gain, 1),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,6 +15,19 @@ from evfi_ros.simulation.scene import Scene
 _PIXELS_A_STEP = 1.3  # Between renderings; the event camera interpolates the rest.
 
 
+@dataclass(frozen=True)
+class Lighting:
+    """Lamps whose brightness swings. A frame camera that is set to their period averages that out."""
+
+    depth: float
+    hertz: float
+    phase: float
+    in_frames: bool
+
+    def at(self, seconds: Array) -> Array:
+        return (1 + self.depth * np.sin(2 * np.pi * self.hertz * seconds + self.phase)).astype(np.float32)
+
+
 class Rig:
     """Films a generated scene. Times are nanoseconds from the scene's zero.
 
@@ -22,7 +36,7 @@ class Rig:
         event_sensor: The event camera's make.
         frame_sensor: The frame camera's make.
         rng: The source of all noise.
-        lighting: The lamps' brightness at times in seconds, if it varies.
+        lighting: The lamps, if their brightness varies.
     """
 
     def __init__(
@@ -31,15 +45,16 @@ class Rig:
         event_sensor: EventSensor,
         frame_sensor: FrameSensor,
         rng: np.random.Generator,
-        lighting: Callable[[Array], Array] = np.ones_like,
+        lighting: Lighting | None = None,
     ) -> None:
         self.scene, self._lighting, self._exposure = scene, lighting, frame_sensor.exposure
         self._event_camera = EventCamera(event_sensor, scene.size, rng)
         self._frame_camera = FrameCamera(frame_sensor, scene.size, rng)
 
-    def _light(self, seconds: Array, channel: int | None = None) -> Array:
+    def _light(self, seconds: Array, channel: int | None = None, *, for_events: bool = False) -> Array:
         light = linear(self.scene.render(seconds, channel))
-        light *= self._lighting(seconds).astype(np.float32)[:, None, None]
+        if self._lighting and (for_events or self._lighting.in_frames):
+            light *= self._lighting.at(seconds)[:, None, None]
         return light
 
     def _steps(self, start: float, end: float, least: int, most: int) -> int:
@@ -57,7 +72,7 @@ class Rig:
         """Return the events up to `end`. Each call must start where the last one ended."""
         steps = self._steps(start / SECOND, end / SECOND, least_steps, 96)
         times = np.linspace(start, end, steps + 1).astype(np.int64)
-        return self._event_camera.watch(self._light(times / SECOND), times)
+        return self._event_camera.watch(self._light(times / SECOND, for_events=True), times)
 
     def record(self, rate: float, frames: int, *, colour: bool = False) -> Iterator[Item]:
         """Yield frames at `rate` and the events between them, in time order."""

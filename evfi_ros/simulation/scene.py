@@ -61,6 +61,7 @@ class Scene:
     looks: Array
     paths: Paths
     tints: Array  # Layers x RGB.
+    sensitivity: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)  # Of a grey sensor, to each colour.
 
     def placements(self, times: Array) -> Array:
         """Return times x layers x 3 x 3: the homographies from pixels to each layer's own plane."""
@@ -75,7 +76,7 @@ class Scene:
 
     def render(self, times: Array, channel: int | None = None) -> Array:
         """Return times x H x W: grey, or one of the three colours."""
-        tint = self.tints.mean(axis=1) if channel is None else self.tints[:, channel]
+        tint = self.tints @ self.sensitivity if channel is None else self.tints[:, channel]
         return self._paint(times, tint)[0]
 
     def layers_at(self, points: Array, t: float) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
 from evfi_ros.align.geometry import Calibration
 from evfi_ros.align.registration import Fit, register
-from evfi_ros.align.timing import LagEstimate, correlations, lag_to_apply
+from evfi_ros.align.timing import LagEstimate, correlations
 from evfi_ros.items import MILLISECOND, SECOND, Array
 from evfi_ros.stream.schedule import Keyframe
 from evfi_ros.stream.supply import EventSupply
@@ -26,6 +26,7 @@ _REST = SECOND // 2
 _FEWEST_TO_REGISTER, _MOST_TO_REGISTER = 3, 8
 _LONGEST_PAUSE = 40  # Looks between two attempts to register.
 _SMALLEST_SIDE = 48
+_EVENTS_FOR_LAG, _EVENTS_FOR_SEARCH = 250_000, 1_000_000
 
 
 def _at_once(work: Callable[[], Any]) -> Future[Any]:
@@ -112,10 +113,13 @@ class AutoAlign:
         self._looks += 1
         white = second.shown.white
         if supply.calibration:
-            mapped = Evidence.copied(first.shown.image, second.shown.image, start, end, supply.mapped(raw), white)
-            self._start(partial(correlations, mapped), self._take_correlations)
+            mapped = supply.mapped(raw).sample(_EVENTS_FOR_LAG)
+            evidence = Evidence(first.shown.image, second.shown.image, start, end, mapped, white)
+            self._start(partial(correlations, evidence), self._take_correlations)
         if not self._registered and min(*supply.event_size, *first.original.size) >= _SMALLEST_SIDE:
-            self._evidence.append(Evidence.copied(first.original.image, second.original.image, start, end, raw, white))
+            # Checking a registration takes fewer events than finding one.
+            sample = raw.sample(_EVENTS_FOR_LAG if supply.calibration else _EVENTS_FOR_SEARCH)
+            self._evidence.append(Evidence(first.original.image, second.original.image, start, end, sample, white))
             if self._looks >= self._next_attempt:
                 self._next_attempt = self._looks + min(self._looks, _LONGEST_PAUSE)
                 guess = Fit(supply.calibration.homography, self._timing.lag) if supply.calibration else None
@@ -139,7 +143,7 @@ class AutoAlign:
         self._apply_lag()
 
     def _apply_lag(self) -> None:
-        lag = lag_to_apply(self._timing.lag, predicts=self._predicts)
+        lag = self._timing.lag
         if abs(lag - self._supply.lag) > 2 * MILLISECOND:
             _log.info("auto_align: events come %.1f ms late", lag / MILLISECOND)
         self._supply.lag = lag

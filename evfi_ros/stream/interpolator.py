@@ -14,7 +14,7 @@ import numpy as np
 
 from evfi_ros.align.clock_watch import ClockWatch
 from evfi_ros.errors import EvfiError, explained
-from evfi_ros.items import SECOND, Events, Frame, Item, SyncedFrame
+from evfi_ros.items import SECOND, Events, Frame, Item, Size, SyncedFrame
 from evfi_ros.stream.auto_align import AutoAlign
 from evfi_ros.stream.disorder import CERTAIN_RESTART, OldEvents, OldFrames, alike
 from evfi_ros.stream.history import History
@@ -72,7 +72,7 @@ class Interpolator:
         self.history = History(self.painter.model, self.settings.history)
         self.clock_watch = ClockWatch()
         self.counts: Counter[str] = Counter()
-        self._maker = Maker(self.painter, self.supply)
+        self._maker = Maker(self.painter, self.supply, syncs=self.settings.history > 0)
         self._old_events, self._old_frames = OldEvents(self.supply, self._add_events), OldFrames()
         self._advanced: int | None = None
         self._begin_run()
@@ -164,18 +164,29 @@ class Interpolator:
         schedule = self.schedule
         while schedule.queue or self._plan(ending=ending):
             if jobs := schedule.take_jobs(self.painter.draws_at_once):
-                schedule.queue.extendleft(reversed(self._maker.make(jobs, confidence=self.settings.confidence)))
+                schedule.queue.extendleft(reversed(self._make(jobs)))
             if schedule.queue:
                 yield self._finish(cast("Frame", schedule.queue.popleft()))
         if ending:
             self._make_synced(ending=True)
+
+    @property
+    def working_size(self) -> Size | None:
+        """The size at which the network sees the newest keyframe."""
+        for frame in (keyframe.shown for keyframe in self.schedule.keyframes[-1:]):
+            reduction = self.painter.reduction(frame, self.pace.coarsening)
+            return frame.size[0] // reduction, frame.size[1] // reduction
+        return None
+
+    def _make(self, jobs: list[Job]) -> list[Frame]:
+        return self._maker.make(jobs, confidence=self.settings.confidence, coarsening=self.pace.coarsening)
 
     def _make_synced(self, *, ending: bool) -> None:
         for step in self.history.ready(self.has_events_until, ending=ending):
             if not isinstance(step, Job):
                 self.history.frames.append(self._copy(step))
             elif self.pace.effort:
-                self.history.frames += self._maker.make([step], confidence=self.settings.confidence)
+                self.history.frames += self._make([step])
             else:
                 self.pace.shed += 1
 
@@ -191,7 +202,7 @@ class Interpolator:
 
     def _plan(self, *, ending: bool) -> bool:
         schedule, supply = self.schedule, self.supply
-        if self.aligner and schedule.known_until is not None and self._makes_frames:
+        if self.aligner and schedule.known_until is not None and self.makes_frames:
             self.aligner.observe(schedule.keyframes, schedule.known_until)
         if schedule.oldest_needed:
             schedule.forget(schedule.oldest_needed)
@@ -204,7 +215,7 @@ class Interpolator:
         return schedule.plan(ending=ending)
 
     @property
-    def _makes_frames(self) -> bool:
+    def makes_frames(self) -> bool:
         return bool(
             self.pace.factor > 1 or self.pace.rate or self.pace.requests or self.counts["made"] or self.settings.history
         )
@@ -261,7 +272,7 @@ class Interpolator:
             self.schedule.resume_from(keyframes, self.supply.reached(keyframes[-1].t))
 
     def _add_events(self, events: Events) -> None:
-        self._maker.events_changed()
+        self._maker.events_came(events)
         self.supply.add(events)
         self.counts["events"] += len(events)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from evfi_ros.engines.base import Probe
 from evfi_ros.items import MILLISECOND, Events, Frame, Size
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
 
 _INTERVAL = 40 * MILLISECOND
@@ -14,7 +15,7 @@ _PIXELS_AN_INTERVAL = 3  # Odd, so that the midpoint falls between pixels, where
 _STEP = 70  # Grey levels that make an event.
 
 
-def make_probe(model: Model, size: Size, *, colour: bool) -> Probe:
+def make_probe(model: Model, size: Size, *, colour: bool, reduction: int = 1) -> Probe:
     rng = np.random.default_rng(0)
     (width, height), count = size, 2 + 2 * model.context
     wide = width + count * _PIXELS_AN_INTERVAL
@@ -33,4 +34,9 @@ def make_probe(model: Model, size: Size, *, colour: bool) -> Probe:
         Frame(i * _INTERVAL, picture if colour else picture[..., 0]) for i, picture in enumerate(pictures[:-1])
     ]
     at = keyframes[model.context + (model.mode == "predict")].t + _INTERVAL // 2
-    return Probe(model.shared_inputs(keyframes, events), model.frame_inputs(keyframes, events, at))
+    interval = Interval(keyframes, reduction)
+    shared, estimate = model.shared_inputs(interval, events), model.instant_inputs(interval, events, at)
+    interval.estimates[at] = model.blank_estimate(shared)
+    target = at + _INTERVAL // 16 * bool(estimate)  # Beside the estimate, so that carrying it is checked too.
+    frame = model.frame_inputs(interval, events, target) | model.estimate_inputs(interval, target, {at: 1.0})
+    return Probe(shared, frame, estimate, model.white(keyframes[0]))

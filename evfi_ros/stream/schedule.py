@@ -46,6 +46,7 @@ class Pace:
 
     Attributes:
         effort: The share of them that there is time for. Below 1, the rest are counted as `shed`.
+        coarsening: Steps below the usual working size, to save time.
         requests: Further times, sorted.
         unreachable: Requests that no keyframes were near.
     """
@@ -54,6 +55,7 @@ class Pace:
     rate: float | None
     effort: float = 1.0
     shed: int = 0
+    coarsening: int = 0
     requests: list[int] = field(default_factory=list)
     unreachable: int = 0
 

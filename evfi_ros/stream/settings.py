@@ -14,7 +14,7 @@ from evfi_ros.items import MAX_SIDE, Size, check_size
 
 DEFAULT_FACTOR = 4
 LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
-OF_THE_PAINTER = ("model", "weights", "backend", "engine", "threads", "mode")
+OF_THE_PAINTER = ("model", "weights", "backend", "engine", "threads", "working_size", "mode")
 SIZE_PATTERN = r"^ *\d+ *[xX×,] *\d+ *$"
 
 
@@ -53,8 +53,14 @@ class Settings(BaseModel):
     threads: int | None = Field(
         None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores; the node leaves one free."
     )
+    working_size: Text = Field(
+        None,
+        pattern=SIZE_PATTERN,
+        description="`realtime` sees the picture shrunk by a whole factor, to no more pixels than `WIDTHxHEIGHT`; "
+        "the output stays at full size. Default: 180,000 pixels.",
+    )
     mode: Literal["interpolate", "predict"] = Field(
-        "interpolate", description="`interpolate` waits for the next keyframe; `predict` uses only the past."
+        "interpolate", description="`interpolate` waits for the next keyframe; `predict` uses only what has happened."
     )
     factor: int | None = Field(
         None, ge=1, le=128, description="Output frames per keyframe interval. Default: 4, or 2 for the authors' E-VFIA."
@@ -109,8 +115,8 @@ class Settings(BaseModel):
             raise ValueError(f"frame_stamp={self.frame_stamp} needs exposure, in seconds")
         if self.crop_box and not (all(self.crop_box[2:]) and max(self.crop_box) <= MAX_SIDE):
             raise ValueError(f"crop={self.crop}: the width and height must be from 1 to {MAX_SIDE}")
-        if self.resize:
-            parse_size(self.resize)
+        for size in filter(None, (self.resize, self.working_size)):
+            parse_size(size)
         return self
 
     @property

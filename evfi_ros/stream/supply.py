@@ -30,6 +30,7 @@ class EventSupply:
         time_offset: Seconds added to event times, as the user set it.
         lag: Nanoseconds by which events were measured to be late, beyond that.
         calibration: None until it is known.
+        pixel_map: From the sensor's pixels to the output's, unless they are the same.
         most_events: Thin each window to about this many.
         thinned: Events left out that way.
         starved: Windows that had lost events to a full buffer.
@@ -50,7 +51,7 @@ class EventSupply:
         self.frame_size: Size | None = None
         self.view: View | None = None
         self._sensor_size: Size | None = None
-        self._map: PixelMap | None = None
+        self.pixel_map: PixelMap | None = None
         self._white = White(settings.white)
         self._to_middle = round(_STAMP_TO_MIDDLE[settings.frame_stamp] * settings.exposure * SECOND)
 
@@ -67,7 +68,7 @@ class EventSupply:
     @property
     def coverage(self) -> Array | None:
         """The output pixels that the event sensor sees, if it is not simply all of them."""
-        return self._map.coverage if self._map else None
+        return self.pixel_map.coverage if self.pixel_map else None
 
     @property
     def framing(self) -> tuple[Size, View]:
@@ -107,7 +108,7 @@ class EventSupply:
 
     def _resize(self) -> None:
         assert self.frame_size is not None
-        self.calibration = self._map = self.problem = None
+        self.calibration = self.pixel_map = self.problem = None
         assert self.event_size is not None
         if self._file is None:
             if self.event_size == self.frame_size:
@@ -134,7 +135,7 @@ class EventSupply:
         assert self.event_size is not None
         plain = not (calibration.inverted or calibration.event_lens or calibration.frame_lens)
         unmoved = plain and np.allclose(self.view.matrix @ calibration.homography, np.eye(3))
-        self._map = (
+        self.pixel_map = (
             None if unmoved and self.view.size == self.event_size else PixelMap(calibration, self.event_size, self.view)
         )
         self.calibration, self.problem = calibration, None
@@ -164,15 +165,19 @@ class EventSupply:
             keyframe.sensor_t = self.clock.place(keyframe.t + self._to_middle)
         return keyframe.sensor_t
 
-    def window(self, start: int, end: int) -> Events:
-        """Return the events in [start, end) of the sensor's clock, on the output's pixels."""
+    def sensor_window(self, start: int, end: int) -> Events:
+        """Return a view of the events in [start, end) of the sensor's clock, or none while they are not aligned."""
         if self.calibration is None:
             return Events.none()
         if self.ring.whole_from is not None and start < self.ring.whole_from:
             if not self.starved:
                 _log.warning("events that were needed did not fit in the buffer; raise buffer_megabytes")
             self.starved += 1
-        events = self.ring.between(start, end)
+        return self.ring.between(start, end)
+
+    def window(self, start: int, end: int) -> Events:
+        """Return the same events on the output's pixels."""
+        events = self.sensor_window(start, end)
         if self.most_events and len(events) > self.most_events:
             kept = events[:: -(-len(events) // self.most_events)]
             self.thinned += len(events) - len(kept)
@@ -180,4 +185,4 @@ class EventSupply:
         return self.mapped(events)
 
     def mapped(self, events: Events) -> Events:
-        return self._map(events) if self._map else events
+        return self.pixel_map(events) if self.pixel_map else events

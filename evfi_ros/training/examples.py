@@ -9,24 +9,37 @@ import numpy as np
 
 from evfi_ros.engines.base import Feed
 from evfi_ros.items import Array, Events, Frame
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
-from evfi_ros.stream.models.realtime import FURTHEST_PHASE
+from evfi_ros.stream.models.realtime import FURTHEST_PHASE, RealtimeModel
 
 
 @dataclass(frozen=True)
 class Example:
-    """Keyframes, their events, the frame to make from them, and the true flows where they are known."""
+    """Keyframes, their events, and the frame to make from them.
+
+    Attributes:
+        instant: The time of the estimate that `realtime` makes the frame from.
+        flows: From that time to each keyframe, where they are known.
+    """
 
     keyframes: Sequence[Frame]
     events: Events
     truth: Frame
+    instant: int
     flows: Array | None = None
 
     def tensors(self, model: Model) -> Feed:
         """Return the stream's own inputs, with the `truth` and the mask of `valid` pixels."""
-        feed = model.shared_inputs(self.keyframes, self.events)
-        feed |= model.frame_inputs(self.keyframes, self.events, self.truth.t)
-        feed |= model.pictures(["truth"], [self.truth], None, feed["first"].shape[1])
+        interval = Interval(self.keyframes)
+        feed = model.shared_inputs(interval, self.events) | model.frame_inputs(interval, self.events, self.truth.t)
+        if isinstance(model, RealtimeModel):
+            feed |= model.instant_inputs(interval, self.events, self.instant)
+            feed["carry"] = model.carry(interval, self.instant, self.truth.t)
+            # A batch needs one size of picture, and the losses one level of white.
+            feed |= model.pictures(["first", "second"], self.keyframes)
+            feed["facts"][:, -1] = 1
+        feed |= model.pictures(["truth"], [self.truth], feed["first"].shape[1])
         feed["valid"] = np.zeros_like(feed["truth"][:, :1])
         feed["valid"][..., : self.truth.size[1], : self.truth.size[0]] = 1
         first, second = self.keyframes[model.context : model.context + 2]
@@ -41,5 +54,17 @@ def random_phase(rng: np.random.Generator, model: Model) -> float:
     if model.midpoint_only:
         return 0.5
     if model.mode == "predict":
-        return float(rng.choice([2, rng.uniform(1.02, 2), rng.uniform(2, FURTHEST_PHASE)], p=[0.3, 0.58, 0.12]))
-    return float(rng.uniform(0.2, 0.8) if rng.random() < 0.6 else rng.uniform(0.02, 0.98))
+        return float(rng.choice([2, rng.uniform(1.02, 2), rng.uniform(2, FURTHEST_PHASE)], p=[0.27, 0.65, 0.08]))
+    kinds = [0.5, rng.choice([0.25, 0.75]), rng.uniform(0.02, 0.98)]
+    return float(rng.choice(kinds, p=[0.2, 0.45, 0.35]))
+
+
+def random_instant(rng: np.random.Generator, model: Model, keyframes: Sequence[Frame], t: int) -> int:
+    """Return a time from whose estimate the stream might make the frame at `t`."""
+    if not isinstance(model, RealtimeModel) or model.every_frame:
+        return t
+    first, second = (keyframe.t for keyframe in keyframes)
+    quarter = (second - first) // 4
+    if model.mode == "predict":
+        return t if rng.random() < 0.75 else max(t - int(rng.random() * quarter), min(second + quarter, t))
+    return first + quarter * (2 if rng.random() < 0.65 else int(np.clip(round((t - first) / quarter), 1, 3)))

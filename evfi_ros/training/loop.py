@@ -9,8 +9,9 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import distributed
@@ -19,6 +20,8 @@ from evfi_ros.errors import EvfiError, blame
 from evfi_ros.files import atomic
 from evfi_ros.networks import checkpoints
 from evfi_ros.networks.base import Network
+from evfi_ros.networks.label import FORMAT, Label
+from evfi_ros.networks.realtime.migration import options_from_format_1
 from evfi_ros.stream.models import MODELS
 from evfi_ros.training.batches import Source, Tensorised, batches
 from evfi_ros.training.recipe import Recipe
@@ -73,24 +76,30 @@ def first_weights(recipe: Recipe, start: Path | None) -> Network:
     return network
 
 
-def _resume(path: Path, recipe: Recipe, network: Network, updater: Updater) -> int:
+def _resume(path: Path, recipe: Recipe, network: Network) -> tuple[Network, list[dict[str, Any]] | None, int]:
+    """Return a checkpoint's network, its optimisers' memory if that still fits, and its step."""
     with blame(path):
         saved = checkpoints.read_tensors(path)
         now = recipe.model_dump(mode="json", exclude=_FREE_ON_RESUME)
         if changed := [name for name, value in now.items() if saved["recipe"].get(name, value) != value]:
             raise EvfiError(f"was trained with another {', '.join(changed)}; choose a new output folder")
-        network.load_state_dict(saved["network"])
-        updater.restore(saved["optimizers"])
+        label = Label(recipe.model, saved.get("options", network.options()), format=saved.get("format", 1))
+        if label.is_outdated and not label.options["every_frame"]:
+            # Format 1 recorded no options, and the shipped weights that the run began from have had others since.
+            label = replace(label, options=options_from_format_1(recipe.options))
+        network = checkpoints.build(recipe.model, label.options)
+        checkpoints.fill(network, label, saved["network"])
     _log.info("resuming at step %d", saved["step"])
-    return int(saved["step"])
+    return network, None if label.is_outdated else saved["optimizers"], int(saved["step"])
 
 
 def _save(folder: Path, recipe: Recipe, network: Network, updater: Updater, step: int) -> None:
-    if not recipe.keep_only_better:
-        checkpoints.store(folder / WEIGHTS, recipe.model, network)
     state = {"recipe": recipe.model_dump(mode="json"), "step": step, "network": network.state_dict()}
+    state |= {"format": FORMAT, "options": network.options()}
     with atomic(folder / CHECKPOINT) as draft, blame(folder / CHECKPOINT):
         torch.save(state | {"optimizers": updater.state()}, draft)
+    if not recipe.keep_only_better:
+        checkpoints.store(folder / WEIGHTS, recipe.model, network)
 
 
 def train(
@@ -107,16 +116,24 @@ def train(
     A folder that holds a checkpoint is resumed. After `minutes` the run saves and stops.
     """
     deadline = time.monotonic() + 60 * minutes
+    first, memory, step = copy.deepcopy(network), None, 0
+    if (folder / CHECKPOINT).exists():
+        network, memory, step = _resume(folder / CHECKPOINT, recipe, network)
+        first = first if memory else copy.deepcopy(network)
+    elif (folder / WEIGHTS).exists():
+        raise EvfiError(f"{folder / WEIGHTS}: is not from a run that can be resumed; choose a new output folder")
     models = [MODELS[recipe.model](mode, network.options()) for mode in recipe.modes]
     if "predict" in recipe.modes and not models[0].can_predict:
         raise EvfiError(f"{recipe.model} cannot predict: take predict out of the recipe's modes")
     steps = recipe.steps or math.ceil(recipe.epochs * sources[0].epoch * recipe.reuse / recipe.batch)
     with processes() as place:
         updater = Updater(network.to(place.device).train(), recipe, place.device, place.world)
+        if memory:
+            updater.restore(memory)
         validation = Validation(Tensorised(sources[1], models), recipe, folder) if place.rank == 0 else None
-        first = copy.deepcopy(network)
-        before = validation.run(first, 0, steps) if validation and recipe.keep_only_better else {}
-        step = _resume(folder / CHECKPOINT, recipe, network, updater) if (folder / CHECKPOINT).exists() else 0
+        before = (
+            validation.run(first.to(place.device).train(), 0, steps) if validation and recipe.keep_only_better else {}
+        )
         supply = batches(Tensorised(sources[0], models), recipe, step, place.device, workers, place.rank, place.world)
         losses: list[torch.Tensor] = []
         while step < steps:

@@ -11,7 +11,8 @@ from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.cbmnet import Cbmnet
 from evfi_ros.networks.cbmnet.blocks import warp
 from evfi_ros.networks.cbmnet.flow import FLOW_UNIT
-from evfi_ros.networks.layers import shrink
+from evfi_ros.networks.layers import enlarge, shrink
+from evfi_ros.networks.realtime.constants import CELL
 
 _NOISE_FLOOR = (0.7 / 255) ** 2
 
@@ -29,18 +30,18 @@ def realtime(network: Network, batch: Tensors) -> Tensor:
     error = error * ~(((truth >= 1) & (error > 0)) | ((truth <= 0) & (error < 0)))
     loss = torch.log(masked_mean(error.square(), valid) + _NOISE_FLOOR)
 
-    guide_error = shrink(made["guide"] - truth.mean(dim=1, keepdim=True), 2)
-    loss = loss + 0.1 * torch.log(masked_mean(guide_error.square(), shrink(valid, 2)) + _NOISE_FLOOR)
-    expected = made["error"] + 0.1 / 255
+    guide_error = made["guide"] - shrink(truth.mean(dim=1, keepdim=True), 2)
+    loss = loss + 0.05 * torch.log(masked_mean(guide_error.square(), shrink(valid, 2)) + _NOISE_FLOOR)
+    expected = enlarge(made["error"], CELL) + 0.1 / 255
     missed = error.detach().abs().mean(dim=1, keepdim=True)
-    loss = loss + 0.05 * masked_mean(missed / expected + torch.log(expected), valid)
+    loss = loss + 0.1 * masked_mean(missed / expected + torch.log(expected), valid)
 
     if "true_flows" in batch:
-        true_flows, seen = batch["true_flows"].transpose(0, 1).flatten(0, 1), torch.cat([valid, valid])
         for flow in (value for name, value in made.items() if name.startswith("flow_")):
             cell = valid.shape[-1] // flow.shape[-1]
-            distance = ((flow - shrink(true_flows, cell // 4)).square().sum(dim=1, keepdim=True) + 0.01).sqrt()
-            loss = loss + 0.1 * masked_mean(torch.log1p(distance), shrink(seen, cell)).view(2, -1).mean(dim=0)
+            squares = (flow - shrink(batch["true_flows"].flatten(1, 2), cell // CELL)).square()
+            distance = (squares[:, 0::2] + squares[:, 1::2] + 0.01).sqrt()
+            loss = loss + 0.1 * masked_mean(torch.log1p(distance), shrink(valid, cell))
     return loss.mean()
 
 

@@ -16,8 +16,8 @@ import numpy as np
 from evfi_ros.align.evidence import REACH, Evidence
 from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
-from evfi_ros.align.timing import LagEstimate, correlations, lag_to_apply
-from evfi_ros.engines.weights import cache_key
+from evfi_ros.align.timing import LagEstimate, correlations
+from evfi_ros.engines.cache import cache_key
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
 from evfi_ros.recordings.base import Selection
@@ -26,7 +26,7 @@ from evfi_ros.recordings.formats import find_recordings, open_recording, writing
 from evfi_ros.stream.intervals import intervals
 from evfi_ros.stream.models.base import Model
 from evfi_ros.stream.settings import Settings
-from evfi_ros.training.examples import Example
+from evfi_ros.training.examples import Example, random_instant
 from evfi_ros.training.recipe import Recipe
 from evfi_ros.white import White
 
@@ -150,14 +150,14 @@ class RecordedClips:
             target = start + step * model.context + (step // 2 if model.midpoint_only else int(rng.integers(1, step)))
         indices = range(start, start + step * (2 + 2 * model.context), step)
         timing = self._timings[sequence]
-        lag = lag_to_apply(timing.lag, predicts=predicts)
+        lag = timing.lag
         events = _events_around(sequence, sequence.times[start] + lag, sequence.times[max(indices[-1], target)] + lag)
         events = replace(events, t=events.t - lag, p=events.p ^ timing.inverted)
         pictures = [sequence.frame(index) for index in (*indices, target)]
         white = max(_white(sequence), *(White().of(picture.image) for picture in pictures))
         pictures = [replace(picture, white=white) for picture in pictures]
         events, (*keyframes, truth) = self._square(rng, events, pictures)
-        return Example(keyframes, events, truth)
+        return Example(keyframes, events, truth, random_instant(rng, model, keyframes, truth.t))
 
     def _square(self, rng: np.random.Generator, events: Events, pictures: list[Frame]) -> tuple[Events, list[Frame]]:
         (width, height), side = pictures[0].size, self._recipe.side

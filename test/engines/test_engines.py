@@ -64,14 +64,14 @@ def test_tensorrt_compiles_every_model(request, name):
     else:
         wanted = order((346, 260), mode=name)
     plans = safetensors.numpy.load(tensorrt_engine.compile_plans(wanted.graph, wanted.probe, capability=86))
-    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw"})
+    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw", *["estimate"] * (name not in SIZES)})
     assert all(plan.size > 100_000 for plan in plans.values())
 
 
 def test_a_graph_of_one_size_refuses_another(oracle):
     wanted = order(SIZES["evfia"], colour=True, weights=oracle("evfia")["weights"])
     with pytest.raises(EvfiError, match="export it with --size"):
-        fix_shapes(split(wanted.graph)[1], dict.fromkeys(wanted.probe.shapes, (1, 3, 8, 8)))
+        fix_shapes(split(wanted.graph, wanted.probe.shapes)["draw"], dict.fromkeys(wanted.probe.shapes, (1, 3, 8, 8)))
 
 
 class TestEngineCache:
@@ -88,7 +88,10 @@ class TestEngineCache:
 
         def engine(plans, probe):
             made = OnnxRuntimeEngine(onnx.load_from_string(plans), probe, 1)
-            draw, made.draw = made.draw, lambda feed: {"image": draw(feed)["image"] + np.float32(self.fault)}
+            run = made.run
+            made.run = lambda *given: {
+                name: x + np.float32(255 * self.fault * (name == "image")) for name, x in run(*given).items()
+            }
             return made
 
         monkeypatch.setenv("EVFI_CACHE", str(tmp_path))
@@ -129,7 +132,7 @@ class TestEngineCache:
             frames = list(Interpolator().run(simulated()))
         assert "FALLING BACK to Numba" in caplog.text
         assert_same_frames(frames, list(Interpolator(backend="numba").run(simulated())))
-        assert not list(tmp_path.iterdir())
+        assert not list(tmp_path.glob("*.engine"))
 
     def test_auto_also_falls_back_when_an_engine_fails_later(self):
         stream, items = Interpolator(), simulated()

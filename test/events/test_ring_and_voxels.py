@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from evfi_ros import Events, Frame
 from evfi_ros.events.ring import BYTES_AN_EVENT, EventRing
-from evfi_ros.events.voxels import fill_counts, fill_voxels
+from evfi_ros.events.voxels import fill_voxels
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import MODELS
 
 from support.clips import MS
@@ -50,7 +51,7 @@ def test_a_ring_that_is_emptied_in_time_never_overflows():
 def test_voxel_grids_match_the_reference(shared, name):
     data = np.load(shared / f"oracle/{name}.voxels.npz")
     keyframes = [Frame(t, np.zeros(data["size"], np.uint8)) for t in data["frame_t"]]
-    feed = MODELS[name]().frame_inputs(keyframes, Events(*(data[key] for key in "txyp")), int(data["at"]))
+    feed = MODELS[name]().frame_inputs(Interval(keyframes), Events(*(data[key] for key in "txyp")), int(data["at"]))
     got = np.concatenate(list(feed.values()))[..., : data["size"][0], : data["size"][1]]
     wanted = data["voxels"] if name == "evfia" else np.stack([data[f"voxel_{key}"] for key in ("0t", "t0", "t1")])
     np.testing.assert_allclose(got, wanted.reshape(got.shape), atol=5e-5, rtol=0)
@@ -62,12 +63,6 @@ def test_events_of_one_instant(reverse):
     assert not fill_voxels(np.zeros((4, 2, 3), np.float32), events, (2, 2), reverse=reverse).any()
     grid = fill_voxels(np.zeros((4, 2, 3), np.float32), events, (2, 2), reverse=reverse, least_span=1000)
     assert (grid[0, 1, 0], np.abs(grid).sum()) == (-2 if reverse else 2, 2)
-
-
-def test_a_hot_pixel_is_not_counted_but_a_busy_edge_is():
-    x, y = np.repeat([[1, 5, 5, 5], [1, 3, 4, 5]], 40, axis=1)
-    counts = fill_counts(np.zeros((2, 8, 8), np.float32), Events(0 * x, x, y, 1 + 0 * x), (8, 8))
-    assert (counts[1, 1, 1], counts[1, 3:6, 5].tolist()) == (0, [40] * 3)
 
 
 def test_the_ring_gives_back_the_memory_of_a_storm():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from evfi_ros import EvfiError, Interpolator
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import MODELS
 
 torch = pytest.importorskip("torch")
@@ -22,7 +23,7 @@ def streamed(case, **settings):
 def test_the_output_matches_the_authors(oracle, name):
     case = oracle(name)
     label, network = checkpoints.load(case["weights"])
-    model, around = MODELS[label.model](), (case["keyframes"], case["events"])
+    model, around = MODELS[label.model](), (Interval(case["keyframes"]), case["events"])
     feed = model.shared_inputs(*around) | model.frame_inputs(*around, int(case["at"]))
     with torch.no_grad():
         made = network({key: torch.from_numpy(x) for key, x in feed.items()})["image"][0].numpy()

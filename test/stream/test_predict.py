@@ -6,7 +6,7 @@ import pytest
 from evfi_ros import Events, Frame, Interpolator, read
 from evfi_ros.recordings.base import merged, packets
 
-from support.clips import MS, assert_same_frames, events_of, frames_of, simulated
+from support.clips import MS, assert_same_frames, events_of, frames_of, moved, rebuilt_psnr, simulated
 
 
 def test_changing_the_future_changes_no_predicted_pixel(shared):
@@ -21,7 +21,7 @@ def test_changing_the_future_changes_no_predicted_pixel(shared):
 
     rng = np.random.default_rng(0)
     for now in (frames[3].t + 11 * MS, frames[10].t + 31 * MS):
-        future = events.t >= now
+        future = events.t >= now + 9 * MS  # This sensor's events come up to that late, and are waited for.
         other_events = replace(events, x=np.where(future, rng.permutation(events.x), events.x), p=events.p ^ future)
         other_frames = [replace(frame, image=255 - frame.image) if frame.t > now else frame for frame in frames]
         for keyframes_late in (0, 30 * MS):
@@ -37,10 +37,11 @@ def test_late_keyframes_correct_the_state_and_keep_the_rate_steady(settings):
     items, stream, out = simulated(8), Interpolator(mode="predict", **settings), []
     keyframes = frames_of(items)
     for packet in packets(events_of(items), MS):
-        made = stream.push(packet)
+        lag, made = stream.supply.lag, stream.push(packet)
+        lag = max(lag, stream.supply.lag)  # The sensor's own delay, which is waited for.
         while keyframes and keyframes[0].t + 25 * MS < packet.t[-1]:
             made += stream.push(keyframes.pop(0))
-        out += [(frame, packet.t[-1] - frame.t) for frame in made]
+        out += [(frame, packet.t[-1] - lag - frame.t) for frame in made]
     steady = [(frame.t, delay) for frame, delay in out if frame.t >= 70 * MS]
     assert [t for t, _ in steady] == list(range(70 * MS, 280 * MS, 10 * MS))
     assert max(delay for _, delay in steady) < 2 * MS
@@ -50,6 +51,14 @@ def test_late_keyframes_correct_the_state_and_keep_the_rate_steady(settings):
         np.abs(newest.image - truth.image.astype(float)).mean()
         < 0.6 * np.abs(frames_of(items)[5].image - truth.image.astype(float)).mean()
     )
+
+
+def test_late_events_are_waited_for_so_that_the_picture_is_not_old():
+    items = simulated(16, (160, 120))
+    prompt, late = (
+        np.mean(rebuilt_psnr(moved(items, np.eye(3), (160, 120), lag=lag), mode="predict")[3:]) for lag in (0, 8 * MS)
+    )
+    assert late > prompt - 1
 
 
 def test_predictions_stop_when_keyframes_do():

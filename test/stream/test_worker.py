@@ -11,7 +11,7 @@ from evfi_ros.engines import backends
 from evfi_ros.recordings.image_messages import IMAGE, ImageStyle, encode_image
 from evfi_ros.ros import worker as worker_module
 from evfi_ros.ros.options import NodeOptions
-from evfi_ros.ros.overload import Governor
+from evfi_ros.ros.overload import Coarsening, Governor
 from evfi_ros.ros.pacer import Pacer, Rhythm
 
 from support.clips import MS, simulated
@@ -20,25 +20,27 @@ from support.clips import MS, simulated
 class Running:
     def __init__(self, monkeypatch, **options):
         self.frames, self.sent, self.delay, self.fails = [], 0, 0.0, False
-        self.may_build, build = threading.Event(), backends.fused
+        self.picture = simulated()[0].image
+        self.may_build, build = threading.Event(), backends.numba_cpu
         self.may_build.set()
 
         def open_engine(order):
             self.may_build.wait()
             engine = build(order)
-            draw = engine.draw_all
+            run = engine.run
 
-            def troubled_draw(*arguments):
-                time.sleep(self.delay)
+            def troubled_run(stage, shared, feed):
+                # Like the network, it takes longer at a larger working size.
+                time.sleep(self.delay * (stage == "draw") * shared["grey"][0, 0].size / self.picture.size)
                 if self.fails:
                     raise RuntimeError("the device is gone")
-                return draw(*arguments)
+                return run(stage, shared, feed)
 
-            engine.draw_all = troubled_draw
+            engine.run = troubled_run
             return engine
 
         list(Interpolator(backend="numba").run(simulated(2)))  # Compiles the kernels.
-        monkeypatch.setattr(backends, "fused", open_engine)
+        monkeypatch.setattr(backends, "numba_cpu", open_engine)
         monkeypatch.setattr(worker_module, "_RETRY", 0.2)
         monkeypatch.setattr(worker_module, "_QUICK_BUILD", 0.2)
         stream = Interpolator(backend="numba", threads=1)
@@ -48,7 +50,7 @@ class Running:
 
     def send_until(self, condition):
         for _ in range(1500):
-            self.worker.take(IMAGE, encode_image(Frame(self.sent * 40 * MS, simulated()[0].image), ImageStyle()))
+            self.worker.take(IMAGE, encode_image(Frame(self.sent * 40 * MS, self.picture), ImageStyle()))
             self.sent += 1
             time.sleep(0.04)
             if condition():
@@ -81,6 +83,32 @@ def test_overload_sheds_made_frames_and_the_full_rate_returns(running):
     running.delay = 0
     running.send_until(running.at_full_rate)
     running.assert_every_keyframe_came()
+
+
+def test_overload_first_lowers_the_working_size_and_the_usual_one_returns(monkeypatch):
+    running, running.picture = Running(monkeypatch, max_latency=1.5, grade_every=0), simulated(2, (256, 192))[0].image
+    stream = running.worker.stream
+    try:
+        running.send_until(lambda: running.at_full_rate() and stream.working_size == (256, 192))
+        running.delay, shed = 0.02, stream.pace.shed
+        running.send_until(lambda: stream.working_size == (128, 96))
+        running.delay, until = 0, running.sent + 25
+        running.send_until(lambda: running.sent == until)
+        assert stream.pace.shed == shed
+        running.send_until(lambda: stream.working_size == (256, 192))
+    finally:
+        running.worker.stop()
+
+
+def test_a_larger_working_size_that_fails_is_tried_ever_more_rarely():
+    coarsening, steps, tries = Coarsening(limit=0.1), 0, []
+    for now in np.arange(1, 100, 0.5):
+        backlog = 0.0 if steps else 0.2
+        if (wanted := coarsening.wanted(steps, backlog, now, sheds=False)) != steps:
+            coarsening.note_change(wanted - steps, backlog, now)
+            tries += [now] * (wanted < steps)
+            steps = wanted
+    assert np.diff(tries).tolist() == [6.5, 12.5, 24.5, 48.5]
 
 
 def test_a_backend_that_throws_costs_only_made_frames(running):

@@ -1,9 +1,13 @@
 """Small recordings for tests, and ways to look at them."""
 
+import os
+import subprocess
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 from evfi_ros import Events, Frame, Interpolator
 from evfi_ros.align.geometry import transform
@@ -68,6 +72,15 @@ def rebuilt_psnr(items, skip=1, **settings):
         stream.request(t)
     made = stream.run(item for item in items if isinstance(item, Events) or item.t not in hidden)
     return [psnr(frame.image, hidden[frame.t]) for frame in made if frame.synthesized]
+
+
+def released(name, folder):
+    """Return a copy of a file of release 0.1.0."""
+    shown = subprocess.run(["git", "show", f"4d642e4:{name}"], cwd=Path(__file__).parent, capture_output=True)
+    if shown.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the repository's history")
+    (path := folder / Path(name).name).write_bytes(shown.stdout)
+    return path
 
 
 def save(path, items):

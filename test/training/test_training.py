@@ -152,3 +152,9 @@ def test_fine_tuning_sees_events_as_late_as_the_stream_will(tmp_path, mode, lag,
     aligned = first_events(lag)
     misses = {late: np.abs(aligned - first_events(late, auto_align=False)).mean() for late in (-8, 0, 5, 12, 25)}
     assert min(misses, key=misses.get) == lag - shift
+
+
+def test_weights_that_no_run_can_go_on_from_are_not_replaced(evfi, tmp_path):
+    (own := tmp_path / "weights.safetensors").write_text("mine")
+    assert "choose a new output folder" in evfi("train", "-o", tmp_path, fails=True)
+    assert own.read_text() == "mine"

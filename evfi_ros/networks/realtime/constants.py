@@ -1,13 +1,16 @@
-"""Figures that the network and its fused CPU engine share. This file needs no torch."""
+"""Figures that the network, its inputs and its operators' kernels share. This file needs no torch."""
 
 BINS = 8
 SUMMARY = 32  # Channels that describe a whole interval.
-HIDDEN = 64  # Of each perceptron.
+CELL = 4  # Working pixels on a side of one cell of the field.
 DARK = 0.25  # Added before the logarithm, as a share of the mean brightness.
 DAMPING = 4e-4  # Keeps flat, noisy areas from moving; pictures have a mean near 1.
-USUAL_CONTRAST = 0.2
-PRIOR_WEIGHT = 0.25  # A few events' worth: it only decides when there are next to none.
+ALIKE = 0.02  # Squared difference below which events cannot tell two warped keyframes apart.
+EVENT_NOISE = 0.2  # As a share of the brightness: about how far the event integral is off in any case.
+SHARES = (0.1, 0.9)  # The second keyframe's least and most, before `LEAN`: some of each averages out their noise.
 
-# For each motion step: scale, stride, width, depth.
-SHARED_STEPS = ((16, 1, 48, 2), (8, 2, 64, 3), (4, 2, 48, 3))
-FRAME_STEPS = ((8, 2, 48, 3), (4, 2, 32, 3), (2, 2, 16, 3))
+# The field's channels: the motion, the mixing weights (see `operators.mix`), the log of the expected error, and
+# how that grows with the time from the instant of the estimate.
+TRAVEL, BEND = 0, 2
+LEAN, TRUST, SIDE, SHIFT_X, SHIFT_Y, SMOOTHING, OFFSET, CHOICE, SHARPENING, OUTLIER_TRUST, DENOISING = range(4, 15)
+LOG_ERROR, ERROR_GROWTH, FIELD = 15, 16, 17

@@ -6,7 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from evfi_ros.networks.layers import conv, shrink
-from evfi_ros.networks.realtime.constants import BINS, HIDDEN, PRIOR_WEIGHT, SUMMARY, USUAL_CONTRAST
+from evfi_ros.networks.realtime.constants import BINS, SUMMARY
+
+HIDDEN = 64  # Of each perceptron.
+USUAL_CONTRAST = 0.2
+PRIOR_WEIGHT = 0.25  # A few events' worth: it only decides when there are next to none.
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -22,7 +26,7 @@ class ContrastFit(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.describe = perceptron(BINS + 10, SUMMARY)
+        self.describe = perceptron(BINS + 13, SUMMARY)
         self.correct = conv(SUMMARY, 4, 1)
 
     def forward(self, log_change: Tensor, counts: Tensor, bins: Tensor, facts: Tensor) -> tuple[Tensor, Tensor]:

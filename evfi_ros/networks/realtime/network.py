@@ -3,188 +3,188 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from evfi_ros.networks.base import Network, Tensors
-from evfi_ros.networks.layers import conv, enlarge, shrink
-from evfi_ros.networks.realtime.constants import BINS, DARK, FRAME_STEPS, SHARED_STEPS, SUMMARY
+from evfi_ros.networks.layers import conv, repeat, shrink
+from evfi_ros.networks.realtime.constants import BINS, CELL, DARK, ERROR_GROWTH, FIELD, LOG_ERROR, SUMMARY, TRUST
 from evfi_ros.networks.realtime.contrast import ContrastFit, perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
-from evfi_ros.networks.realtime.motion import MotionStep, flows, halves, out_of_view, warp
+from evfi_ros.networks.realtime.motion import COARSEST, MotionStep, MotionSteps, Plan
+from evfi_ros.networks.realtime.operators import account, carry, flows, halve, integrate, mix, render, squash
 
-Plan: TypeAlias = Sequence[Sequence[int]]  # For each motion step: scale, stride, width, depth.
-
+_SHARED_STEPS = ((16, 1, 48, 1), (8, 2, 64, 2), (4, 2, 48, 1))
+_FRAME_STEPS = ((8, 2, 48, 2), (4, 2, 32, 2), (2, 2, 16, 2))
 _FUSION = (16, 1)
-_SCALES = (2, 4, 8, 16)
 
 
-def _pyramid(half_size: Tensor) -> dict[int, Tensor]:
-    levels = {2: half_size}
-    for scale in _SCALES[1:]:
+def _pyramid(maps: Tensor) -> dict[int, Tensor]:
+    """Return `maps`, and those at a half to a sixteenth of their size. An engine drops those that are not used."""
+    levels = {1: maps, 2: halve(maps)[0]}
+    for scale in (4, 8, COARSEST):
         levels[scale] = shrink(levels[scale // 2], 2)
     return levels
 
 
-def _squash_bins(bins: Tensor, steps: Tensor) -> Tensor:
+def _squash_bins(bins: Tensor, steps: Tensor) -> dict[int, Tensor]:
     """Scale sums over 2x2 pixels by the fitted contrast, so that every sensor looks alike."""
     darker, brighter = steps.split(1, dim=1)
-    return torch.tanh(bins * (0.02 + (brighter - darker) / 4))
+    (squashed,) = squash(bins, 0.02 + (brighter - darker) / 4)
+    levels = {2: squashed, 4: halve(squashed)[0]}
+    levels[8] = shrink(levels[4], 2)
+    return levels | {16: shrink(levels[8], 2)}
 
 
-class _Steps(nn.ModuleList):
-    """Motion steps from coarse to fine, which end at quarter size."""
-
-    def __init__(self, plan: Plan, inherited: int) -> None:
-        widths = [inherited, *(step[2] for step in plan)]
-        super().__init__(MotionStep(*step, before) for step, before in zip(plan, widths, strict=False))  # type: ignore[call-arg]
-        self.width = widths[-1]
-
-    def forward(
-        self, motion: Tensor, features: Tensor, levels: dict[str, dict[int, Tensor]], scene: Tensors
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """Return the motion and the features after each step.
-
-        `motion` is at quarter size. Coarse steps only add to it, so its detail survives them.
-        """
-        cell, added = _SCALES[-1], None
-        start = {4: motion, 8: shrink(motion, 2), 16: shrink(motion, 4)}
-        motions, all_features = [], []
-        for step in self:
-            assert isinstance(step, MotionStep)
-            growth, cell = cell // step.cell, step.cell
-            motion = start[cell] if added is None else start[cell] + enlarge(added, growth)
-            level = {name: maps[cell if name == "bins" else step.scale] for name, maps in levels.items()}
-            motion, features = step(motion, features, growth, level, scene)
-            added = motion - start[cell]
-            motions.append(motion)
-            all_features.append(features)
-        if cell > 4 and added is not None:
-            motions.append(start[4] + enlarge(added, cell // 4))
-            all_features.append(functional.interpolate(features, scale_factor=cell / 4))
-        return motions, all_features
+def _channel(index: int, count: int, like: Tensor) -> Tensor:
+    """Return 1 for `count` of the field's channels from `index`, and 0 for the others."""
+    channels = torch.arange(FIELD, device=like.device).view(1, -1, 1, 1)
+    return ((channels >= index) & (channels < index + count)).float()
 
 
 class RealtimeMode(Network):
-    """Makes the frame at `phase`: 0 is the first keyframe, 1 the second, and beyond 1 is a prediction."""
+    """A `phase` of 0 is the first keyframe, 1 the second, and beyond 1 is a prediction."""
 
-    def __init__(self, *, predicts: bool, shared_steps: Plan, frame_steps: Plan, fusion: Sequence[int]) -> None:
+    def __init__(
+        self, *, shared_steps: Plan, frame_steps: Plan, fusion: Sequence[int], fusion_scale: int, from_flow: bool
+    ) -> None:
         super().__init__()
-        self.predicts = predicts
+        self._from_flow = from_flow
+        # The frame steps go on from the last shared step that is as coarse as their first.
+        self._context = max(index for index, step in enumerate(shared_steps) if step[0] * step[1] == COARSEST)
+        self._scales = sorted({fusion_scale, *(step[0] for step in frame_steps)})  # At which an estimate looks.
         self.contrast = ContrastFit()
-        self.shared_steps = _Steps(shared_steps, BINS)
-        self.frame_steps = _Steps(frame_steps, shared_steps[1][2])
-        self.timing = perceptron(SUMMARY + 3, SUMMARY)
+        self.shared_steps = MotionSteps(shared_steps, BINS)
+        self.frame_steps = MotionSteps(frame_steps, shared_steps[self._context][2])
+        self.timing = perceptron(SUMMARY + 6, SUMMARY)
         self.retime = conv(SUMMARY, BINS, 1)
-        self.fusion = Fusion(fusion[0], fusion[1], self.frame_steps.width)
+        self.fusion = Fusion(fusion[0], fusion[1], fusion_scale, frame_steps[-1][2])
         # Training starts from the closed-form estimate alone.
         heads = [module.head for module in self.modules() if isinstance(module, MotionStep | Fusion)]
         for head in (*heads, self.retime, self.contrast.correct):
             for parameter in head.parameters():
                 parameter.data.mul_(0.02)
 
-    def _integrate(self, inputs: Tensors, counts: Tensor, phase: Tensor, extra: Tensor) -> Tensor:
-        """Return the grey picture that events lead to, from the keyframe before the target."""
-        darker, brighter = counts.split(1, dim=1)
-        darker_step, brighter_step = inputs["steps"].split(1, dim=1)
-        change = darker * darker_step + brighter * brighter_step + extra
-        if not self.predicts:
-            # Errors come with events, so what they miss of the second keyframe is shared out by their count.
-            progress = (darker + brighter + 0.5 * phase) / inputs["activity"]
-            change = change + progress * inputs["gap"]
-        return torch.minimum(inputs["origin"] * torch.exp(change.clamp(-4, 4)) - DARK, inputs["unit"].reciprocal())
-
     def share(self, inputs: Tensors) -> Tensors:
-        colour = torch.cat([inputs["first"], inputs["second"]])
-        counts, (duration, extent) = inputs["counts"], inputs["facts"].split([1, 2], dim=1)
-        unit = (inputs["first"] + inputs["second"]).mean(dim=(1, 2, 3), keepdim=True) / 2 + 0.002
-        colour = colour / torch.cat([unit, unit])
-        grey = colour.mean(dim=1, keepdim=True)
-        first, second = halves(grey + DARK)
+        counts, bins = inputs["counts"], inputs["interval_bins"]
+        duration, extent, faults, predicts, _ = inputs["facts"].split([1, 2, 2, 1, 2], dim=1)
+        greys, few_counts, few_bins = _pyramid(inputs["grey"]), _pyramid(counts)[4], halve(bins)[0] / 4
+        unit = greys[4].mean(dim=(1, 2, 3), keepdim=True) + 0.002
+        pairs = {scale: grey / unit for scale, grey in greys.items()}
+        brightest = torch.maximum(*greys[self.fusion.scale].split(1, dim=1))
+        clipped = {self.fusion.scale: (brightest * 20 - 18.6).clamp(0, 1)}
+        while max(clipped) < COARSEST:
+            clipped[2 * max(clipped)] = shrink(clipped[max(clipped)], 2)
+        first, second = (pairs[1] + DARK).split(1, dim=1)
         log_change = torch.log(second / first)
 
-        facts = torch.cat([torch.log(duration / 0.08) / 3, torch.log(unit / 0.2).clamp(min=-3) / 2], dim=1)
-        bins = inputs["interval_bins"]
-        steps, summary = self.contrast(shrink(log_change, 4), shrink(counts, 4), shrink(bins, 2) / 4, facts)
-        gap = log_change - (counts * steps).sum(dim=1, keepdim=True)
-        total = counts.sum(dim=1, keepdim=True)
-        misfit = torch.cat([torch.tanh(gap), torch.tanh(total / 4)], dim=1)
+        exposure = [torch.log(unit / 0.2).clamp(min=-3) / 2, faults, clipped[COARSEST].mean((2, 3), keepdim=True)]
+        facts = torch.cat([torch.log(duration / 0.08) / 3, *exposure], dim=1)
+        steps, summary = self.contrast(shrink(log_change, 4), few_counts, few_bins, facts)
+        balance, misfit = account(log_change, counts, steps)
+        misfits = _pyramid(misfit)
 
-        pairs, misfits = _pyramid(shrink(grey, 2)), _pyramid(shrink(misfit, 2))
-        levels: dict[str, dict[int, Tensor]] = {
+        levels = {
             "pair": pairs,
-            "guide": {scale: torch.add(*halves(pair)) / 2 for scale, pair in pairs.items()},
-            "misfit": misfits,
-            "bins": _pyramid(_squash_bins(bins, steps)),
+            "guide": {scale: torch.add(*pair.split(1, dim=1)) / 2 for scale, pair in pairs.items()},
+            "misfit": {scale: torch.cat([misfits[scale], each], dim=1) for scale, each in clipped.items()},
+            "bins": _squash_bins(bins, steps),
         }
-        scene = {"phase": torch.full_like(unit, 1.0 if self.predicts else 0.5), "summary": summary, "extent": extent}
-        still = torch.zeros_like(misfits[4]).repeat(1, 2, 1, 1)
-        motions, features = self.shared_steps(still, levels["bins"][16], levels, scene)
-
+        scene = {"phase": (1 + predicts) / 2, "summary": summary, "extent": extent}
+        still = torch.zeros_like(inputs["flow"])
+        motion = torch.cat([inputs["flow"] if self._from_flow else still, still], dim=1)
+        motions, features = self.shared_steps(motion, levels["bins"][16], levels, scene)
         return {
-            "colour": colour,
+            "balance": balance,
+            "misfit": misfit,
             "unit": unit,
-            "extent": extent,
             "steps": steps,
             "summary": summary,
-            "origin": second if self.predicts else first,
-            "misfit": misfit,
-            "changed": shrink(log_change.abs() * 1e5 + total, 16),
+            "changed": shrink(torch.sub(*pairs[2].split(1, dim=1)).abs(), 8) * 1e5 + misfits[16][:, 1:] * 4,
             "motion": motions[-1],
-            "context": features[1].float(),
-            **({} if self.predicts else {"gap": gap, "activity": total + 0.5}),
-            **{f"pair_{scale}": pairs[scale] for scale in _SCALES[:-1]},
-            **{f"misfit_{scale}": misfits[scale] for scale in _SCALES[:-1]},
+            "context": features[self._context].float(),
+            **{f"pair_{scale}": pairs[scale] for scale in sorted({1, *self._scales})},
+            **{f"misfit_{scale}": levels["misfit"][scale] for scale in self._scales},
         }
 
-    def draw(self, inputs: Tensors) -> Tensors:
-        phase, bins, since, steps = inputs["phase"], inputs["bins"], inputs["since"], inputs["steps"]
-        phases = torch.cat([2 * phase - 1, 4 * phase * (1 - phase).abs() - 1, torch.tanh(4 * (phase - 1).abs())], dim=1)
-        summary = self.timing(torch.cat([inputs["summary"], phases], dim=1))
-        weights = self.retime(summary).float()
-        # Reweighting the bins makes up for late events and for blur.
+    def _guide(self, inputs: Tensors, since: Tensor, bins: Tensor, phase: Tensor, retime: Tensor) -> Tensor:
+        figures = torch.cat([inputs["steps"], phase, inputs["unit"].reciprocal(), inputs["facts"][:, 5:6]], dim=1)
+        return integrate(inputs["pair_1"], inputs["balance"], since, bins, retime, figures)[0]
+
+    def estimate(self, inputs: Tensors) -> Tensors:
+        phase, faults = inputs["instant"].split([1, 3], dim=1)
+        bins, steps = inputs["instant_bins"], inputs["steps"]
+        phases = [2 * phase - 1, 4 * phase * (1 - phase).abs() - 1, torch.tanh(4 * (phase - 1).abs())]
+        summary = self.timing(torch.cat([inputs["summary"], *phases, faults], dim=1))
         darker, brighter = steps.split(1, dim=1)
-        retimed = (bins * (weights * (brighter - darker) / 8)).sum(dim=1, keepdim=True)
-        guide = self._integrate(inputs, since, phase, enlarge(retimed, 2))
+        retime = self.retime(summary).float() * (brighter - darker) / 8
+        guide = self._guide(inputs, inputs["instant_since"], bins, phase, retime)
 
-        levels = {name: {scale: inputs[f"{name}_{scale}"] for scale in _SCALES[:-1]} for name in ("pair", "misfit")}
-        levels |= {"guide": _pyramid(shrink(guide, 2)), "bins": _pyramid(_squash_bins(bins, steps))}
-        scene = {"phase": phase, "summary": summary, "extent": inputs["extent"]}
+        levels = {name: {scale: inputs[f"{name}_{scale}"] for scale in self._scales} for name in ("pair", "misfit")}
+        levels |= {"guide": _pyramid(guide), "bins": _squash_bins(bins, steps)}
+        scene = {"phase": phase, "summary": summary, "extent": inputs["facts"][:, 1:3]}
         motions, features = self.frame_steps(inputs["motion"], inputs["context"], levels, scene)
-
-        flow = flows(motions[-1], phase)
-        maps = {
-            "phase": phase,
-            "misfit": inputs["misfit"],
-            "bins": levels["bins"][2],
-            "unseen": out_of_view(flow / 4, inputs["extent"]),
-        }
-        picture, log_error = self.fusion(warp(inputs["colour"], enlarge(flow, 4)), guide, features[-1], maps)
+        field = torch.cat([motions[-1], self.fusion(motions[-1], features[-1], levels, scene)], dim=1)
 
         # Where nothing at all has changed, the picture stays exactly as it is.
-        changed = functional.max_pool2d(inputs["changed"] + shrink(since, 16).sum(dim=1, keepdim=True), 3, 1, 1)
-        moving = functional.interpolate((changed * 256).clamp(max=1), scale_factor=16.0)
-        image = torch.lerp(inputs["second"], picture * inputs["unit"], moving)
-        results = {"image": image, "error": torch.exp(log_error.clamp(-8, 2)) * inputs["unit"]}
+        changed = inputs["changed"] + levels["bins"][16].abs().sum(dim=1, keepdim=True) * 100
+        moving = repeat((functional.max_pool2d(changed, 3, 1, 1) * 256).clamp(max=1), COARSEST // CELL)
+        field = (field + 0.3 * _channel(TRUST, 1, field)) * torch.maximum(moving, _channel(LOG_ERROR, 2, field))
+        results = {"field": field, "retime": retime}
         if self.training:
             results |= {f"flow_{i}": flows(motion, phase) for i, motion in enumerate([inputs["motion"], *motions])}
-            results["guide"] = guide * inputs["unit"]
         return results
+
+    def draw(self, inputs: Tensors) -> Tensors:
+        """Make the frame at `phase` from one estimate, or from the two around it."""
+        phase, (field,) = inputs["phase"], carry(inputs["field"], inputs["carry"])
+        if "other_field" in inputs:
+            field = field + carry(inputs["other_field"], inputs["other_carry"])[0]
+        reduction, white = inputs["facts"][:, 6:].split(1, dim=1)
+        guide = self._guide(inputs, inputs["since"], inputs["bins"], phase, inputs["retime"])
+        mixed = mix(inputs["pair_1"], guide, inputs["misfit"], field, phase)
+        level = inputs["unit"] * white
+        figures = torch.cat([phase, reduction, level, white], dim=1)
+        (image,) = render(inputs["first"], inputs["second"], field, *mixed, figures)
+        log_error = 4 * field[:, LOG_ERROR:ERROR_GROWTH] + 4 * field[:, ERROR_GROWTH:] - 3
+        return {"image": image, "error": torch.exp(log_error.clamp(-8, 2)) * level, "guide": shrink(guide, 2) * level}
 
 
 class Realtime(Network):
-    """Holds a `RealtimeMode` for `interpolate` and one for `predict`."""
+    """Holds a `RealtimeMode` for `interpolate` and one for `predict`.
+
+    Args:
+        shared_steps: For each motion step of an interval: scale, stride, width, depth.
+        frame_steps: The same for an instant.
+        fusion: Width, depth.
+        fusion_scale: How much smaller than the working size the fusion sees the pictures: 1 or 2.
+        from_flow: The steps start from a patch search's flow, and not from rest.
+        every_frame: The weights need an estimate for each frame, at full size.
+    """
 
     def __init__(
-        self, shared_steps: Plan = SHARED_STEPS, frame_steps: Plan = FRAME_STEPS, fusion: Sequence[int] = _FUSION
+        self,
+        shared_steps: Plan = _SHARED_STEPS,
+        frame_steps: Plan = _FRAME_STEPS,
+        fusion: Sequence[int] = _FUSION,
+        fusion_scale: int = 2,
+        from_flow: bool = True,
+        every_frame: bool = False,
     ) -> None:
         super().__init__()
-        self._options: dict[str, Any] = {"shared_steps": shared_steps, "frame_steps": frame_steps, "fusion": fusion}
-        self.interpolate = RealtimeMode(predicts=False, **self._options)
-        self.predict = RealtimeMode(predicts=True, **self._options)
+        layers: dict[str, Any] = {
+            "shared_steps": shared_steps,
+            "frame_steps": frame_steps,
+            "fusion": fusion,
+            "fusion_scale": fusion_scale,
+            "from_flow": from_flow,
+        }
+        self.interpolate = RealtimeMode(**layers)
+        self.predict = RealtimeMode(**layers)
+        self._options = layers | {"every_frame": every_frame}
 
     def for_mode(self, mode: str) -> Network:
         return self.predict if mode == "predict" else self.interpolate

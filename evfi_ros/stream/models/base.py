@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from evfi_ros.compiled import kernel
 from evfi_ros.engines.base import Feed
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.items import Array, Events, Frame, Size
+from evfi_ros.pixels import rows_of, to_pixels, to_planes
+from evfi_ros.stream.interval import Interval
+
+Weights = dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -30,88 +34,79 @@ class Model:
     can_predict: ClassVar[bool] = False
     has_confidence: ClassVar[bool] = False
     any_size: ClassVar[bool] = False  # Whether one exported graph serves every size, grey or colour.
+    reduces: ClassVar[bool] = False  # Whether it has a working size, and sums events from the sensor's own pixels.
     source: ClassVar[str] = ""  # Where to get weights that do not ship.
 
     @property
     def midpoint_only(self) -> bool:
         return False
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
-        """Return the inputs that do not depend on the target time, in the memory of earlier ones if `spent`."""
+    def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        """Return the inputs that do not depend on the target time."""
         raise NotImplementedError
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
-        """Return the inputs for the frame at `t`, likewise."""
+    def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
+        """Return the inputs for the frame at `t`, in the memory of earlier ones if `spent`."""
         raise NotImplementedError
 
-    def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
-        """Return the network's share in this interval's frames. The rest is a blend, or when predicting a hold."""
+    def has_lost_events(self, interval: Interval, events: Events, t: int) -> bool:
+        """Return whether the frame at `t` is better made from the keyframes alone."""
+        return False
+
+    def instant_inputs(self, interval: Interval, events: Events, t: int) -> Feed:
+        """Return the inputs for an estimate at `t`, if the network makes any."""
+        return {}
+
+    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Weights]:
+        """Return, for each of `times`, those of the estimates that its frame is made from, with their weights."""
+        return [{} for _ in times]
+
+    def estimate_inputs(self, interval: Interval, t: int, weights: Weights) -> Feed:
+        """Return what the frame at `t` takes from those estimates."""
+        return {}
+
+    def blank_estimate(self, shared: Feed) -> Feed:
+        """Return zeros in the shape of an estimate."""
+        return {}
+
+    def expected_error(self, interval: Interval, error: Array) -> Array:
+        """Return the network's `error` for each of the picture's pixels, in its levels."""
+        raise NotImplementedError
+
+    def reduction(self, size: Size, working_size: Size | None) -> int:
+        """Return by how much a picture is shrunk for the network."""
+        return 1
+
+    def white(self, frame: Frame) -> float:
+        """Return the level of white in the network's `image`."""
         return 1.0
 
     def padded(self, size: Size) -> tuple[int, int]:
         """Return the (height, width) of the tensors for a picture of this (width, height)."""
         return size[1] + -size[1] % self.multiple, size[0] + -size[0] % self.multiple
 
-    def pictures(
-        self, names: Sequence[str], keyframes: Sequence[Frame], spent: Feed | None, channels: int | None = None
-    ) -> Feed:
+    def pictures(self, names: Sequence[str], keyframes: Sequence[Frame], channels: int | None = None) -> Feed:
         """Return keyframes as 1 x C x H x W in [0, 1], padded with their edge. Grey is repeated to fill `channels`."""
         feed = {}
         for name, frame in zip(names, keyframes, strict=True):
-            pixels = np.require(np.atleast_3d(frame.image), requirements=["C", "W"])
-            shape = 1, channels or pixels.shape[2], *self.padded(frame.size)
-            feed[name] = spent[name] if spent else np.empty(shape, np.float32)
-            _to_planes(pixels.reshape(len(pixels), -1), pixels.shape[2], feed[name][0], np.float32(frame.white))
+            pixels, colours = rows_of(frame.image)
+            feed[name] = np.empty((1, channels or colours, *self.padded(frame.size)), np.float32)
+            to_planes(pixels, colours, feed[name][0], np.float32(frame.white))
         return feed
 
-    def grid(self, name: str, bins: int, size: Size, spent: Feed | None, scale: int = 1, kept: int = 0) -> Array:
-        """Return 1 x `bins` x H x W zeros, after any `kept` bins. Old memory is far quicker to clear than new pages."""
+    def grid(self, name: str, bins: int, size: Size, spent: Feed | None) -> Array:
+        """Return 1 x `bins` x H x W zeros. Old memory is far quicker to clear than new pages."""
         if not spent:
-            return np.zeros((1, bins, *(side // scale for side in self.padded(size))), np.float32)
-        spent[name][0, kept:].view(np.uint8).fill(0)
+            return np.zeros((1, bins, *self.padded(size)), np.float32)
+        spent[name].view(np.uint8).fill(0)
         return spent[name]
 
-
-def picture(planes: Array, like: Frame) -> Array:
-    """Return a network's 1 x C x H x W output as a picture with the size, colours, type and white of `like`."""
-    if like.image.ndim == 2 and planes.shape[1] > 1:
-        planes = planes.mean(axis=1, keepdims=True)
-    image = np.empty(like.image.shape, like.image.dtype)
-    _to_pixels(planes[0], image.reshape(len(image), -1), len(planes[0]), np.float32(like.white))
-    return image
-
-
-# Both kernels spell out the two numbers of colours, because only a loop with a constant stride vectorises.
-@kernel
-def _to_planes(pixels: Array, colours: int, planes: Array, white: np.float32) -> None:
-    height, width = len(pixels), pixels.shape[1] // colours
-    for y in range(planes.shape[1]):
-        source = pixels[min(y, height - 1)]
-        for channel in range(len(planes)):
-            row, values = planes[channel, y], source[channel % colours :]
-            if colours == 1:
-                for x in range(width):
-                    row[x] = np.float32(values[x]) / white
-            else:
-                for x in range(width):
-                    row[x] = np.float32(values[3 * x]) / white
-            row[width:] = row[width - 1]
-
-
-@kernel
-def _rounded(value: np.float32, white: np.float32) -> np.int32:
-    return np.int32(min(max(value * white + np.float32(0.5), np.float32(0)), white))
-
-
-@kernel
-def _to_pixels(planes: Array, pixels: Array, colours: int, white: np.float32) -> None:
-    for y in range(len(pixels)):
-        row = pixels[y]
-        if colours == 1:
-            for x in range(len(row)):
-                row[x] = _rounded(planes[0, y, x], white)
-        else:
-            red, green, blue = planes[0, y], planes[1, y], planes[2, y]
-            for x in range(len(row) // 3):
-                row[3 * x], row[3 * x + 1] = _rounded(red[x], white), _rounded(green[x], white)
-                row[3 * x + 2] = _rounded(blue[x], white)
+    def picture(self, planes: Array, like: Frame) -> Array:
+        """Return the network's 1 x C x H x W `image` with the size, colours, type and white of `like`."""
+        if planes.dtype == like.image.dtype:
+            return planes[0].transpose(1, 2, 0).reshape(like.image.shape)
+        if like.image.ndim == 2 and planes.shape[1] > 1:
+            planes = planes.mean(axis=1, keepdims=True)
+        image, white = np.empty(like.image.shape, like.image.dtype), np.float32(like.white)
+        to_pixels(planes[0], rows_of(image)[0], white / np.float32(self.white(like)), white)
+        return image

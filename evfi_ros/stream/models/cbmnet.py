@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from evfi_ros.engines.base import Feed
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.voxels import fill_voxels
-from evfi_ros.items import Events, Frame
+from evfi_ros.items import Events
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
 
 _BINS = 16
@@ -17,16 +17,16 @@ class CbmnetModel(Model):
     multiple = 64
     source = "https://github.com/intelpro/CBMNet (for research and education only)"
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
-        width, height = keyframes[0].size
-        feed = self.pictures(("first", "second"), keyframes, spent, 3)
+    def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        width, height = interval.keyframes[0].size
+        feed = self.pictures(("first", "second"), interval.keyframes, 3)
         for planes in feed.values():
             # Attention spans the padding, so it must be the zeros that the authors trained with.
             planes[..., height:, :] = planes[..., width:] = 0
         return feed
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
-        first, second = keyframes
+    def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
+        first, second = interval.keyframes
         before, after = events.between(first.t, t), events.between(t, second.t)
         windows = {"voxels_before": (before, False), "voxels_back": (before, True), "voxels_after": (after, False)}
         feed = {name: self.grid(name, _BINS, first.size, spent) for name in windows}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from evfi_ros.engines.base import Feed
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.voxels import fill_voxels
-from evfi_ros.items import Events, Frame
+from evfi_ros.items import Events
+from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
 
 _BINS = 128
@@ -21,12 +21,12 @@ class EvfiaModel(Model):
     def midpoint_only(self) -> bool:
         return not self.options.get("any_time")
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
-        return self.pictures(("earlier", "first", "second", "later"), keyframes, spent, 3)
+    def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        return self.pictures(("earlier", "first", "second", "later"), interval.keyframes, 3)
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
-        size = keyframes[0].size
+    def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
+        size = interval.keyframes[0].size
         before, after = (self.grid(name, _BINS, size, spent) for name in ("voxels_before", "voxels_after"))
-        fill_voxels(before[0], events.between(keyframes[0].t, t), size)
-        fill_voxels(after[0], events.between(t, keyframes[-1].t), size, reverse=True)
+        fill_voxels(before[0], events.between(interval.keyframes[0].t, t), size)
+        fill_voxels(after[0], events.between(t, interval.keyframes[-1].t), size, reverse=True)
         return {"voxels_before": before, "voxels_after": after}

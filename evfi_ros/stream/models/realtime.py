@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+import cv2
 import numpy as np
 
-from evfi_ros.align.evidence import Evidence
 from evfi_ros.engines.base import Feed
-from evfi_ros.events.voxels import fill_counts, fill_half_size_sums
+from evfi_ros.engines.threads import ONE_THREAD, Threads
+from evfi_ros.events.faults import flicker, is_mains_flicker, lost, silence
+from evfi_ros.events.sums import EventSums
 from evfi_ros.items import SECOND, Array, Events, Frame, Size
-from evfi_ros.stream.models.base import Model
+from evfi_ros.networks.realtime.constants import BINS, CELL, FIELD
+from evfi_ros.pixels import rows_of, to_grey
+from evfi_ros.stream.interval import Interval
+from evfi_ros.stream.models import instants
+from evfi_ros.stream.models.base import Model, Weights
+from evfi_ros.stream.models.first_flow import first_flow
 
 # Bins are narrower beside a frame, where blur and late events need the detail.
-_BIN_STARTS = (0.0, 0.2, 0.5, 0.8)
+_BIN_STARTS = (0, 2, 5, 8)  # In tenths.
 FURTHEST_PHASE = 3.0  # Training never looks further than two intervals past the newest keyframe.
-_STRAIGHT_FOR = (0.09, 0.14)  # Seconds: surely, and not at all.
-_USEFUL_MATCH = (0.1, 0.25)
-_CELL = 4
-_NOISE = 0.05  # In log brightness.
+_WORKING_PIXELS = 180_000
+_MOST_LOST = 0.2  # Of the time since the newest keyframe.
 
 
-class _Inputs(dict[str, Array]):
-    keyframes: tuple[Frame, ...] = ()  # Those that it predicts from.
+def _figures(*values: float) -> Array:
+    return np.array(values, np.float32).reshape(1, -1, 1, 1)
+
+
+def _phase(interval: Interval, t: int) -> float:
+    return min(interval.phase(t), FURTHEST_PHASE)
+
+
+def _changed(pair: Array) -> Array:
+    """Return the pixels near which two keyframes differ by more than noise."""
+    change = cv2.absdiff(*(cv2.blur(picture, (5, 5)) for picture in pair))
+    return cv2.dilate((change > 2 / 255 + 0.02 * pair.mean()).view(np.uint8), np.ones((33, 33), np.uint8))
 
 
 class RealtimeModel(Model):
@@ -31,54 +46,119 @@ class RealtimeModel(Model):
     can_predict = True
     has_confidence = True
     any_size = True
+    reduces = True
 
-    def shared_inputs(self, keyframes: Sequence[Frame], events: Events, spent: Feed | None = None) -> Feed:
-        first, second = keyframes
-        (width, height), (padded_height, padded_width) = first.size, self.padded(first.size)
-        facts = [max(second.t - first.t, 1) / SECOND, width / padded_width, height / padded_height]
-        times = first.t, (first.t + second.t) // 2, second.t
-        return self.pictures(("first", "second"), keyframes, spent) | {
-            "counts": self._counts("counts", events.between(first.t, second.t), first.size, spent),
-            "interval_bins": self._bins("interval_bins", events, first.size, times, spent),
-            "facts": np.array(facts, np.float32).reshape(1, 3, 1, 1),
+    @property
+    def every_frame(self) -> bool:
+        return bool(self.options.get("every_frame"))
+
+    def reduction(self, size: Size, working_size: Size | None) -> int:
+        if working_size is None and self.every_frame:
+            return 1
+        most, reduction = working_size[0] * working_size[1] if working_size else _WORKING_PIXELS, 1
+        while (size[0] // reduction) * (size[1] // reduction) > most and reduction < min(size):
+            reduction += 1
+        return reduction
+
+    def white(self, frame: Frame) -> float:
+        return frame.white
+
+    def has_lost_events(self, interval: Interval, events: Events, t: int) -> bool:
+        """Between keyframes the network sees what is missing. A prediction would take it for a sudden stop."""
+        first, second = interval.keyframes
+        return self.mode == "predict" and lost(events, first.t, second.t, t) > _MOST_LOST
+
+    def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        (first, second), reduction = interval.keyframes, interval.reduction
+        width, height = (side // reduction for side in first.size)
+        shape, duration = self.padded((width, height)), max(second.t - first.t, 1)
+        interval.sums = sums = EventSums(first.t, duration, first.size, reduction, shape, interval.routing)
+        span, extent, predicts = (first.t, second.t), (width / shape[1], height / shape[0]), self.mode == "predict"
+
+        def from_pictures() -> Feed:
+            grey, feed = np.empty((1, 2, *shape), np.float32), {}
+            for name, frame, plane in zip(("first", "second"), interval.keyframes, grey[0], strict=True):
+                pixels, colours = rows_of(frame.image)
+                to_grey(pixels, colours, reduction, np.float32(frame.white), plane)
+                feed[name] = pixels.reshape(1, len(pixels), -1, colours).transpose(0, 3, 1, 2)
+            return feed | {"grey": grey, "flow": first_flow(grey[0], predicts=predicts)[None]}
+
+        def from_events() -> Feed:
+            sums.extend(events, second.t)
+            faults = silence(events, *span, span), flicker(events, *span) * sums.heeded_share
+            return {
+                "counts": sums.counts(events, first.t, second.t)[None],
+                "interval_bins": self._bins(interval, events, interval.time(1, 2)),
+                "facts": _figures(duration / SECOND, *extent, *faults, predicts, reduction, second.white),
+            }
+
+        if is_mains_flicker(events, *span):
+            sums.heed_only(_changed((of_pictures := from_pictures())["grey"][0]))
+            return of_pictures | from_events()
+        of_events, of_pictures = threads.map(lambda work: work(), [from_events, from_pictures])
+        return of_pictures | of_events
+
+    def instant_inputs(self, interval: Interval, events: Events, t: int) -> Feed:
+        start, middle, end = sorted([*(keyframe.t for keyframe in interval.keyframes), t])
+        silences = (silence(events, a, b, (start, end)) for a, b in ((start, middle), (middle, end)))
+        frame = self.frame_inputs(interval, events, t)
+        interval.sums_at = {t: frame}
+        assert interval.sums is not None
+        lamps = flicker(events, middle, end) * interval.sums.heeded_share
+        return {
+            "instant": _figures(_phase(interval, t), *silences, lamps),
+            "instant_since": frame["since"],
+            "instant_bins": frame["bins"],
         }
 
-    def frame_inputs(self, keyframes: Sequence[Frame], events: Events, t: int, spent: Feed | None = None) -> Feed:
-        first, second = keyframes
-        origin = second if self.mode == "predict" else first
-        phase = min((t - first.t) / max(second.t - first.t, 1), FURTHEST_PHASE)
-        # Every prediction from one pair of keyframes has the same bins between them, and most of the events are there.
-        kept = len(_BIN_STARTS) * (isinstance(spent, _Inputs) and spent.keyframes == (first, second) and t > second.t)
-        inputs = _Inputs(
-            since=self._counts("since", events.between(origin.t, t), first.size, spent),
-            bins=self._bins("bins", events, first.size, sorted([first.t, second.t, t]), spent, kept),
-            phase=np.full((1, 1, 1, 1), phase, np.float32),
-        )
-        inputs.keyframes = (first, second) if t > second.t else ()
-        return inputs
+    def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
+        assert interval.sums is not None
+        if known := interval.sums_at.get(t):
+            return known
+        origin = interval.keyframes[self.mode == "predict"]
+        interval.sums.extend(events, t)
+        return {
+            "since": interval.sums.counts(events, origin.t, t)[None],
+            "bins": self._bins(interval, events, t),
+            "phase": _figures(_phase(interval, t)),
+        }
 
-    def trust(self, keyframes: Sequence[Frame], events: Events) -> float:
-        """Without events that fit the keyframes, motion can only be guessed, and over a long interval it bends."""
-        first, second = keyframes
-        by_duration = float(np.interp((second.t - first.t) / SECOND, _STRAIGHT_FOR, (1, 0)))
-        if by_duration == 1 or min(first.size) < _CELL:
-            return 1.0
-        evidence = Evidence(first.image, second.image, first.t, second.t, events, second.white)
-        change, usable = evidence.change(_CELL)
-        change -= change.clip(-_NOISE, _NOISE)
-        sums = evidence.sums(0, first.size, _CELL) * usable
-        if np.vdot(change, change) < 1:
-            return 1.0  # The keyframes are alike, which says nothing about the events.
-        match = np.vdot(change, sums) / np.sqrt(np.vdot(change, change) * np.vdot(sums, sums) + 1e-9)
-        return max(by_duration, float(np.interp(match, _USEFUL_MATCH, (0, 1))))
+    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Weights]:
+        if self.every_frame:
+            return [{t: 1.0} for t in times]
+        if self.mode == "predict":
+            return [{instants.before(interval, t): 1.0} for t in times]
+        steps = instants.steps_needed(interval, estimate(interval.time(1, 2))["field"])
+        return [instants.around(interval, t, steps) for t in times]
 
-    def _counts(self, name: str, events: Events, size: Size, spent: Feed | None) -> Array:
-        return fill_counts(self.grid(name, 2, size, spent)[0], events, size)[None]
+    def estimate_inputs(self, interval: Interval, t: int, weights: Weights) -> Feed:
+        first, *others = weights
+        other, estimates = others[0] if others else first, interval.estimates
+        return {
+            "field": estimates[first]["field"],
+            "carry": self.carry(interval, first, t, weights[first]),
+            "other_field": estimates[other]["field"],
+            "other_carry": self.carry(interval, other, t, 1 - weights[first]),
+            "retime": np.sum([np.float32(weight) * estimates[at]["retime"] for at, weight in weights.items()], axis=0),
+        }
 
-    def _bins(
-        self, name: str, events: Events, size: Size, times: Sequence[int], spent: Feed | None, kept: int = 0
-    ) -> Array:
-        edges = [a + int(share * (b - a)) for a, b in pairwise(times) for share in _BIN_STARTS]
-        grid = self.grid(name, len(edges), size, spent, 2, kept)
-        fill_half_size_sums(grid[0, kept:], events, size, np.array([*edges[kept:], times[-1]]))
-        return grid
+    def blank_estimate(self, shared: Feed) -> Feed:
+        field = np.zeros((1, FIELD, *shared["flow"].shape[2:]), np.float32)
+        return {"field": field, "retime": _figures(*[0] * BINS)}
+
+    def carry(self, interval: Interval, instant: int, t: int, weight: float = 1.0) -> Array:
+        """Return the figures that take the field at `instant` to `t`, for a steady acceleration."""
+        given, wanted = _phase(interval, instant), _phase(interval, t)
+        bending = wanted * (1 - wanted) / (given * (1 - given)) if given not in (0, 1) else 1
+        return _figures(wanted - given, bending, weight)
+
+    def _bins(self, interval: Interval, events: Events, t: int) -> Array:
+        assert interval.sums is not None
+        times = sorted([*(keyframe.t for keyframe in interval.keyframes), t])
+        edges = [a + (b - a) * tenths // 10 for a, b in pairwise(times) for tenths in _BIN_STARTS]
+        return interval.sums.bins(events, [*edges, times[-1]])[None]
+
+    def expected_error(self, interval: Interval, error: Array) -> Array:
+        cell, (width, height) = CELL * interval.reduction, interval.keyframes[0].size
+        enlarged = cv2.resize(error[0, 0], None, fx=cell, fy=cell)[:height, :width]
+        return np.pad(enlarged, ((0, height - enlarged.shape[0]), (0, width - enlarged.shape[1])), "edge")

@@ -1,0 +1,50 @@
+"""The keyframes around some frames to make, and the work that those frames share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from evfi_ros.engines.base import Engine, Feed, Shared
+from evfi_ros.events.sums import EventSums, Routing
+from evfi_ros.items import Frame
+
+
+@dataclass(eq=False)
+class Interval:
+    """Its events are passed beside it, because a view of the buffer lasts only until more of them come.
+
+    Attributes:
+        keyframes: On the events' clock.
+        reduction: The picture's pixels on a side of one working pixel.
+        routing: Where the sensor's pixels lie in the picture, unless they are the same.
+        sums: Of the events, at the working size.
+        sums_at: Those up to the latest instant, by its time, which its own frame needs again.
+        engine: The one that has made `shared` and `estimates`.
+        shared: What holds for the whole interval.
+        estimates: The network's results at each instant, by its time.
+    """
+
+    keyframes: Sequence[Frame]
+    reduction: int = 1
+    routing: Routing | None = None
+    sums: EventSums | None = None
+    sums_at: dict[int, Feed] = field(default_factory=dict)
+    engine: Engine | None = None
+    shared: Shared = field(default_factory=dict)
+    estimates: dict[int, Feed] = field(default_factory=dict)
+
+    @cached_property
+    def without_events(self) -> Interval:
+        return Interval(self.keyframes, self.reduction)
+
+    def phase(self, t: int) -> float:
+        """Return a time as 0 at the first of two keyframes, and 1 at the second."""
+        first, second = self.keyframes
+        return (t - first.t) / max(second.t - first.t, 1)
+
+    def time(self, numerator: int, denominator: int) -> int:
+        """Return the time at that phase."""
+        first, second = self.keyframes
+        return first.t + (second.t - first.t) * numerator // denominator
