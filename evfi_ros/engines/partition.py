@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 from onnx import ModelProto, helper
 
@@ -61,6 +61,17 @@ def _part(model: ModelProto) -> Part:
     return Part(inputs=[value.name for value in model.graph.input], graph=model.SerializeToString().hex())
 
 
+def _descendants(
+    wiring: Wiring, names: Set[str], given: Set[str] = frozenset(), *, through_sizes: bool = True
+) -> set[str]:
+    """Return `names`, and all that is made from them apart from what is `given`."""
+    found = set(names)
+    for kind, inputs, products in zip(wiring.kinds, wiring.reads, wiring.makes, strict=True):
+        if (through_sizes or kind != "Shape") and not found.isdisjoint(inputs):
+            found.update(name for name in products if name not in given)
+    return found
+
+
 def _pieces(wiring: Wiring, calls: list[Call], given: list[str], results: list[str]) -> list[Part | Call]:
     known = {*given, *wiring.inputs, *(name for call in calls for name in call.outputs)}
 
@@ -73,16 +84,16 @@ def _pieces(wiring: Wiring, calls: list[Call], given: list[str], results: list[s
             used.insert(0, call)
             needed |= reads_for(call.inputs)
 
-    # Each call is preceded by whatever it still lacks. Each piece works out constants and sizes for itself.
-    varying, goals = set(known), [*(call.inputs for call in used), results]
-    for kind, inputs, products in zip(wiring.kinds, wiring.reads, wiring.makes, strict=True):
-        if kind != "Shape" and not varying.isdisjoint(inputs):
-            varying.update(products)
-    made, reads = [], []
-    for goal in goals:
-        names = (name for node in wiring.nodes_for(known, goal) for name in wiring.makes[node])
+    # A call that lacks something is preceded by all that can be done by then, so that there are few pieces.
+    # Each piece works out constants and sizes for itself.
+    varying, goals = _descendants(wiring, known, through_sizes=False), [*(call.inputs for call in used), results]
+    made, reads, sources = [], [], known.copy()
+    for index, goal in enumerate(goals):
+        waiting = _descendants(wiring, {name for call in used[index:] for name in call.outputs}, sources)
+        work = goal if known.issuperset(goal) else [*goal, *(needed & varying) - waiting - known]
+        names = (name for node in wiring.nodes_for(known, work) for name in wiring.makes[node])
         made.append({name for name in names if name in varying or name in goal})
-        reads.append(reads_for(goal))
+        reads.append(reads_for(work))
         known |= made[-1]
     pieces: list[Part | Call] = []
     for index, goal in enumerate(goals):

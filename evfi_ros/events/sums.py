@@ -57,7 +57,7 @@ class EventSums:
 
     def heed_only(self, pixels: Array) -> None:
         """Leave out the events of the other working pixels from now on."""
-        self._heeded = pixels.astype(np.float32)
+        self._heeded = pixels.astype(np.float32) * (1 if self._heeded is None else self._heeded)
         self.heeded_share = float(self._heeded.mean())
 
     def _time(self, index: int) -> int:

@@ -117,7 +117,7 @@ def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSenso
 
 def random_frame_sensor(rng: np.random.Generator, interval: float, *, crisp: bool) -> FrameSensor:
     gains = [rng.uniform(0.5, 1.2), log_uniform(rng, 0.15, 0.5), rng.uniform(1.2, 4), log_uniform(rng, 4, 30)]
-    gain = rng.choice(gains, p=[0.54, 0.25, 0.13, 0.08])
+    gain = rng.choice(gains, p=[0.53, 0.25, 0.12, 0.1])
     exposure = rng.choice([rng.uniform(0, 0.08), rng.uniform(0.05, 0.5), rng.uniform(0.5, 1)], p=[0.5, 0.44, 0.06])
     clean = rng.random() < 0.04
     return FrameSensor(

@@ -51,8 +51,12 @@ def arguments(name, rng, rows, columns):
             *(maps(2), maps(2), maps(2, high=20), maps(BINS, 2, -5, 5)),
             *(figures(*rng.normal(0, 0.05, BINS)), figures(*steps, phase, 3, phase > 1)),
         ],
-        "compare": [maps(2), maps(1), maps(4, 2 * stride if stride > 1 else 1, -9, 9), figures(0.3)],
-        "lucas_kanade": [maps(3, 4 // stride), maps(4, 4)],
+        "compare": [
+            *(maps(2), maps(1), maps(3), maps(4, int(rng.choice([1, 2, 4])), -9, 9)),
+            *(figures(phase), figures(0.3)),
+        ],
+        "describe": [maps(3, 4 // stride), field[:4]],
+        "out_of_view": [field[:4], figures(phase), figures(0.9, 0.8)],
         "carry": [field, figures(rng.uniform(-0.5, 0.5), 0.7, rng.choice([0, 0.4]))],
         "mix": [maps(2), maps(1), maps(2, 1, -1, 1), field, figures(phase)],
     }[name]

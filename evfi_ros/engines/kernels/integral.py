@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from evfi_ros.compiled import kernel
-from evfi_ros.engines.kernels.rows import HALF, ONE, clamp, enlarged_row, enlarger
+from evfi_ros.engines.kernels.rows import HALF, ONE, clamp, enlarged_row, enlarger, tanh
 from evfi_ros.items import Array
 from evfi_ros.networks.realtime.constants import DARK
 
-_DARK, _QUARTER, _FOUR, _FLAT = map(np.float32, (DARK, 0.25, 4, 4.97))
+_DARK, _QUARTER, _FOUR = map(np.float32, (DARK, 0.25, 4))
 
 
 @kernel
@@ -21,17 +21,6 @@ def _exp(x: np.float32) -> np.float32:
     y *= y
     y *= y
     return y * y
-
-
-@kernel
-def _tanh(values: Array, gain: np.float32, result: Array) -> None:
-    """Lambert's continued fraction, which is within 1e-4."""
-    for i in range(len(values)):
-        x = clamp(values[i] * gain, -_FLAT, _FLAT)
-        xx = x * x
-        above = np.float32(135135) + xx * (np.float32(17325) + xx * (np.float32(378) + xx))
-        below = np.float32(135135) + xx * (np.float32(62370) + xx * (np.float32(3150) + xx * np.float32(28)))
-        result[i] = x * above / below
 
 
 @kernel
@@ -48,7 +37,7 @@ def halve(maps: Array) -> tuple[Array]:
 @kernel
 def squash(bins: Array, gain: Array) -> tuple[Array]:
     squashed = np.empty_like(bins)
-    _tanh(bins.ravel(), gain[0, 0, 0], squashed.ravel())
+    tanh(bins.ravel(), gain[0, 0, 0], squashed.ravel())
     return (squashed,)
 
 
@@ -60,8 +49,8 @@ def account(log_change: Array, counts: Array, steps: Array) -> tuple[Array, Arra
     for i in range(len(change)):
         missed[i] = change[i] - darker[i] * darker_step - brighter[i] * brighter_step
         activity[i] = darker[i] + brighter[i]
-    _tanh(missed, ONE, misfit[0].ravel())
-    _tanh(activity, _QUARTER, misfit[1].ravel())
+    tanh(missed, ONE, misfit[0].ravel())
+    tanh(activity, _QUARTER, misfit[1].ravel())
     return balance, misfit
 
 

@@ -10,6 +10,7 @@ from evfi_ros.compiled import kernel
 from evfi_ros.items import Array
 
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_FLAT = np.float32(4.97)  # From here on, tanh is 1 as nearly as it is computed.
 Enlarger: TypeAlias = tuple[Array, int, Array, Array, Array, Array, Array]
 Taps: TypeAlias = tuple[Array, Array, Array]  # For each pixel: its upper left source, and how far right and down.
 
@@ -19,6 +20,17 @@ def clamp(value: np.float32, low: np.float32, high: np.float32) -> np.float32:
     """NaN gives `low`, so that no index can leave its array."""
     value = value if value > low else low
     return value if value < high else high
+
+
+@kernel
+def tanh(values: Array, gain: np.float32, result: Array) -> None:
+    """Lambert's continued fraction, which is within 1e-4."""
+    for i in range(len(values)):
+        x = clamp(values[i] * gain, -_FLAT, _FLAT)
+        xx = x * x
+        above = np.float32(135135) + xx * (np.float32(17325) + xx * (np.float32(378) + xx))
+        below = np.float32(135135) + xx * (np.float32(62370) + xx * (np.float32(3150) + xx * np.float32(28)))
+        result[i] = x * above / below
 
 
 @kernel
@@ -34,19 +46,41 @@ def enlarger(maps: Array, factor: int, width: int) -> Enlarger:
 
 
 @kernel
+def _widen(source: Array, factor: int, lefts: Array, shares: Array, row: Array) -> None:
+    """The usual factors are spelled out, because only a loop with a constant stride vectorises."""
+    cells = min(len(source) - 1, (len(row) - factor // 2) // factor) if factor in (1, 2, 4) else 0
+    inner = row[factor // 2 :]
+    if factor == 1:
+        for x in range(cells):
+            inner[x] = source[x]
+    elif factor == 2:
+        for x in range(cells):
+            left, step = source[x], (source[x + 1] - source[x]) / np.float32(4)
+            inner[2 * x], inner[2 * x + 1] = left + step, left + np.float32(3) * step
+    elif factor == 4:
+        for x in range(cells):
+            left, step = source[x], (source[x + 1] - source[x]) / np.float32(8)
+            inner[4 * x], inner[4 * x + 1] = left + step, left + np.float32(3) * step
+            inner[4 * x + 2], inner[4 * x + 3] = left + np.float32(5) * step, left + np.float32(7) * step
+    for x in range(min(factor // 2, len(row))):
+        row[x] = source[0]
+    right = np.uint32(len(source) > 1)
+    for x in range(np.uint64(factor // 2 + factor * max(cells, 0)), np.uint64(len(row))):
+        left = source[lefts[x]]
+        row[x] = left + shares[x] * (source[lefts[x] + right] - left)
+
+
+@kernel
 def enlarged_row(state: Enlarger, y: int) -> Array:
     """Return C x `width` values, which last until the next call. Rows are widened once if `y` rises."""
     maps, factor, lefts, shares, widened, held, row = state
     place = clamp((np.float32(y) + HALF) / np.float32(factor) - HALF, ZERO, np.float32(maps.shape[1] - 1))
     top, bottom = int(place), min(int(place) + 1, maps.shape[1] - 1)
-    right = np.uint32(maps.shape[2] > 1)
     for source in (top, bottom):
         if held[source & 1] != source:
             held[source & 1] = source
             for c in range(len(maps)):
-                for x in range(len(lefts)):
-                    left = maps[c, source, lefts[x]]
-                    widened[source & 1, c, x] = left + shares[x] * (maps[c, source, lefts[x] + right] - left)
+                _widen(maps[c, source], factor, lefts, shares, widened[source & 1, c])
     upper, lower, result = widened[top & 1].ravel(), widened[bottom & 1].ravel(), row.ravel()
     share = place - np.float32(top)
     for i in range(len(result)):

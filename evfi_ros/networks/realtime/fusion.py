@@ -8,8 +8,8 @@ from torch.nn import functional
 from evfi_ros.networks.base import Tensors
 from evfi_ros.networks.layers import conv, repeat, shrink
 from evfi_ros.networks.realtime.constants import BINS, CELL, FIELD, LEAN, SHARES, SUMMARY
-from evfi_ros.networks.realtime.motion import PICTURES, Levels, out_of_view, pictures
-from evfi_ros.networks.realtime.operators import compare, flows
+from evfi_ros.networks.realtime.motion import PICTURES, Levels, body
+from evfi_ros.networks.realtime.operators import compare, out_of_view
 
 
 class Fusion(nn.Module):
@@ -30,17 +30,17 @@ class Fusion(nn.Module):
         self.from_motion = conv(inherited, width, 1, bias=False)
         self.from_view = conv(2, width, 1, bias=False)
         self.from_summary = conv(SUMMARY, width, 1, bias=False)
-        self.body = nn.ModuleList(conv(width, width) for _ in range(depth))
+        self.body = body(width, depth)
         self.head = conv(width, FIELD - LEAN, 1)
 
     def forward(self, motion: Tensor, features: Tensor, levels: Levels, scene: Tensors) -> Tensor:
         pair, guide, misfit = (levels[name][self.scale] for name in ("pair", "guide", "misfit"))
-        flow, finer = flows(motion / self.scale, scene["phase"]), 2 // self.scale
-        (compared,) = compare(pair, guide, flow, scene["phase"].clamp(*SHARES))
-        unseen = out_of_view(flow * (self.scale / CELL), scene["extent"])
+        phase, finer = scene["phase"], 2 // self.scale
+        _, pictures = compare(pair, guide, misfit, motion / self.scale, phase, phase.clamp(*SHARES))
+        (unseen,) = out_of_view(motion / CELL, phase, scene["extent"])
         coarse = self.from_motion(features) + self.from_view(unseen) + self.from_summary(scene["summary"])
-        hidden = self.from_pictures(pictures(compared, misfit)) + self.from_bins(levels["bins"][2 * self.scale])
+        hidden = self.from_pictures(pictures) + self.from_bins(levels["bins"][2 * self.scale])
         hidden = functional.leaky_relu(hidden + repeat(coarse, finer), 0.1)
         for layer in self.body:
-            hidden = functional.leaky_relu(layer(hidden) + hidden, 0.1)
+            hidden = functional.leaky_relu(layer(hidden), 0.1)
         return self.head(shrink(hidden, finer)).float()

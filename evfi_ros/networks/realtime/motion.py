@@ -10,30 +10,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from evfi_ros.networks.base import Tensors
-from evfi_ros.networks.layers import conv, enlarge, pixel_positions, repeat, shrink
+from evfi_ros.networks.layers import conv, enlarge, repeat, shrink
 from evfi_ros.networks.realtime.constants import BINS, CELL, SUMMARY
-from evfi_ros.networks.realtime.operators import compare, flows, local_mean, lucas_kanade
+from evfi_ros.networks.realtime.operators import compare, describe, out_of_view
 
 Plan: TypeAlias = Sequence[Sequence[int]]  # For each motion step: scale, stride, width, depth.
 Levels: TypeAlias = dict[str, dict[int, Tensor]]  # Maps by name, then by how much smaller than the working size.
 
-PICTURES = 6  # Channels that `pictures` gives.
+PICTURES = 6  # Channels that `compare` gives the layers.
 COARSEST = 16
 
 
-def out_of_view(flow: Tensor, extent: Tensor) -> Tensor:
-    """Return, for each keyframe, how far outside the picture a flow points. `extent` is the unpadded share."""
-    columns, rows = pixel_positions(flow)
-    width, height = extent.split(1, dim=1)
-    half_x, half_y = columns[-1] * width / 2, rows[-1] * height / 2
-    beyond_x = (flow[:, 0::2] + (columns - half_x)).abs() - (half_x - 0.5)
-    beyond_y = (flow[:, 1::2] + (rows - half_y)).abs() - (half_y - 0.5)
-    return torch.maximum(beyond_x, beyond_y).clamp(0, 1)
-
-
-def pictures(compared: Tensor, misfit: Tensor) -> Tensor:
-    errors, mixed = compared.split([2, 1], dim=1)
-    return torch.cat([torch.tanh(4 * errors), mixed - 1, misfit], dim=1)
+def body(width: int, depth: int) -> nn.ModuleList:
+    """Return 3x3 convolutions that start near the identity. That trains like a skip connection, and costs none."""
+    layers = [conv(width, width) for _ in range(depth)]
+    for layer in layers:
+        layer.weight.data[:, :, 1, 1] += torch.eye(width)
+    return nn.ModuleList(layers)
 
 
 class MotionStep(nn.Module):
@@ -54,7 +47,7 @@ class MotionStep(nn.Module):
         self.from_motion = conv(16 + BINS, width, 1, bias=False)
         self.from_before = conv(inherited, width, 1, bias=False)
         self.from_summary = conv(SUMMARY, width, 1, bias=False)
-        self.body = nn.ModuleList(conv(width, width) for _ in range(depth))
+        self.body = body(width, depth)
         self.head = conv(width, 6, 1)
 
     def forward(
@@ -70,26 +63,15 @@ class MotionStep(nn.Module):
             scene: The `phase`, `summary` and `extent`.
         """
         pair, guide, misfit = (levels[name][self.scale] for name in ("pair", "guide", "misfit"))
-        relative = motion / self.scale
-        flow = flows(relative, scene["phase"])
-        (compared,) = compare(pair, guide, flow, scene["phase"].clamp(max=1))
-        shifts, texture = lucas_kanade(compared, flow)
-        shifts = 2 * torch.tanh(shifts / 2)
-
-        maps = [
-            shifts,
-            2 * texture,
-            torch.tanh(relative - local_mean(relative)),
-            torch.tanh(relative[:, :2] / 8),
-            torch.tanh((relative[:, 2:3].abs() + relative[:, 3:].abs()) / 4),
-            out_of_view(flow * (self.scale / self.cell), scene["extent"]),
-            levels["bins"][self.cell],
-        ]
+        relative, phase = motion / self.scale, scene["phase"]
+        compared, pictures = compare(pair, guide, misfit, relative, phase, phase.clamp(max=1))
+        shifts, cues = describe(compared, relative)
+        maps = [shifts, cues, *out_of_view(motion / self.cell, phase, scene["extent"]), levels["bins"][self.cell]]
         inherited = repeat(self.from_before(features) + self.from_summary(scene["summary"]), growth)
-        features = self.from_pictures(pictures(compared, misfit)) + self.from_motion(torch.cat(maps, dim=1)) + inherited
+        features = self.from_pictures(pictures) + self.from_motion(torch.cat(maps, dim=1)) + inherited
         features = functional.leaky_relu(features, 0.1)
         for layer in self.body:
-            features = functional.leaky_relu(layer(features) + features, 0.1)
+            features = functional.leaky_relu(layer(features), 0.1)
         nudge, belief = self.head(features).float().split([4, 2], dim=1)
         for_travel, for_bend = belief.split(1, dim=1)
         belief = torch.cat([for_travel + 0.5, for_travel + 0.5, for_bend, for_bend], dim=1)

@@ -22,7 +22,7 @@ def flows(motion: Tensor, phase: Tensor) -> Tensor:
     return torch.cat([to_first, to_first + travel], dim=1)
 
 
-def local_mean(maps: Tensor) -> Tensor:
+def _local_mean(maps: Tensor) -> Tensor:
     return functional.avg_pool2d(maps, 3, 1, 1, count_include_pad=False)
 
 
@@ -85,27 +85,27 @@ def integrate(
 
 
 @pixel_operator
-def compare(pair: Tensor, guide: Tensor, flow: Tensor, share: Tensor) -> tuple[Tensor]:
-    """Warp both keyframes by a `flow` of their size or half that, and mix in that `share` of the second.
+def compare(
+    pair: Tensor, guide: Tensor, misfit: Tensor, motion: Tensor, phase: Tensor, share: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Warp both keyframes by a `motion` of their size or half that, and mix in that `share` of the second.
 
-    Returns how they differ from each other, how their mix differs from the `guide`, and the mix.
+    Returns how they differ from each other, how their mix differs from the `guide`, and the mix. The second result
+    is the same in the range that layers take, with the `misfit`.
     """
-    first, second = _warp_pair(pair, resize(flow, pair))
+    first, second = _warp_pair(pair, resize(flows(motion, phase), pair))
     mixed = first + share * (second - first)
-    return (torch.cat([second - first, mixed - guide, mixed], dim=1),)
+    errors = torch.cat([second - first, mixed - guide], dim=1)
+    return torch.cat([errors, mixed], dim=1), torch.cat([torch.tanh(4 * errors), mixed - 1, misfit], dim=1)
 
 
-@pixel_operator
-def lucas_kanade(compared: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the shifts (x, y, x, y) that remove each difference from `compare`, and the texture that they rest on.
-
-    They have the size of `like`, which is that of `compared` or half.
-    """
+def _lucas_kanade(compared: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the shifts (x, y, x, y) that remove each difference from `compare`, and the texture that they rest on."""
     errors, picture = compared.split([2, 1], dim=1)
     left, right, up, down = _neighbours(picture)
     dx, dy = (right - left) / 2, (down - up) / 2
     products = torch.cat([dx * dx, dx * dy, dy * dy, dx * errors, dy * errors], dim=1)
-    texture, along_x, along_y = local_mean(resize(products, like)).split([3, 2, 2], dim=1)
+    texture, along_x, along_y = _local_mean(resize(products, like)).split([3, 2, 2], dim=1)
     xx, xy, yy = texture.split(1, dim=1)
     damping = DAMPING + 0.02 * (xx + yy)
     xx, yy = xx + damping, yy + damping
@@ -113,6 +113,30 @@ def lucas_kanade(compared: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     shift_x = ((xy * along_y - yy * along_x) / determinant).split(1, dim=1)
     shift_y = ((xy * along_x - xx * along_y) / determinant).split(1, dim=1)
     return torch.cat([shift_x[0], shift_y[0], shift_x[1], shift_y[1]], dim=1), texture / (xx + yy + 10 * DAMPING)
+
+
+@pixel_operator
+def describe(compared: Tensor, motion: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a limited Lucas-Kanade step, and what layers need to judge it and the `motion` so far.
+
+    They have the size of `motion`, which is that of `compared` or half.
+    """
+    shifts, texture = _lucas_kanade(compared, motion)
+    shifts = 2 * torch.tanh(shifts / 2)
+    cues = [motion - _local_mean(motion), motion[:, :2] / 8, (motion[:, 2:3].abs() + motion[:, 3:].abs()) / 4]
+    return shifts, torch.cat([2 * texture, torch.tanh(torch.cat(cues, dim=1))], dim=1)
+
+
+@pixel_operator
+def out_of_view(motion: Tensor, phase: Tensor, extent: Tensor) -> tuple[Tensor]:
+    """Return, for each keyframe, how far outside it a `motion` in its own cells points. `extent` is not padding."""
+    flow = flows(motion, phase)
+    columns, rows = pixel_positions(flow)
+    width, height = extent.split(1, dim=1)
+    half_x, half_y = columns[-1] * width / 2, rows[-1] * height / 2
+    beyond_x = (flow[:, 0::2] + (columns - half_x)).abs() - (half_x - 0.5)
+    beyond_y = (flow[:, 1::2] + (rows - half_y)).abs() - (half_y - 0.5)
+    return (torch.maximum(beyond_x, beyond_y).clamp(0, 1),)
 
 
 @pixel_operator

@@ -11,7 +11,7 @@ from evfi_ros.align.geometry import pixel_centres
 from evfi_ros.items import Array
 from evfi_ros.networks.realtime.constants import CELL
 
-_PATCH = 6
+_PATCH = 8  # The one size for which OpenCV has vector code.
 # DIS takes its number of scales from the size. A smaller picture is padded, to be searched as far as a DAVIS's.
 _LEAST_SIZE = (12 * _PATCH, 4 * _PATCH)
 _CLEARLY_STILL = 0.6  # Of the mismatch after warping.
@@ -41,6 +41,7 @@ def _search(source: Array, target: Array) -> Array:
     search.setFinestScale(0)
     search.setPatchSize(_PATCH)
     search.setPatchStride(_PATCH // 2)
+    search.setGradientDescentIterations(8)
     height, width = source.shape
     room = 0, max(_LEAST_SIZE[1] - height, 0), 0, max(_LEAST_SIZE[0] - width, 0)
     padded = (cv2.copyMakeBorder(picture, *room, cv2.BORDER_REPLICATE) for picture in (source, target))

@@ -16,7 +16,7 @@ from evfi_ros.items import SECOND, Array, Events, Frame, Size
 from evfi_ros.networks.realtime.constants import BINS, CELL, FIELD
 from evfi_ros.pixels import rows_of, to_grey
 from evfi_ros.stream.interval import Interval
-from evfi_ros.stream.models import instants
+from evfi_ros.stream.models import instants, regions
 from evfi_ros.stream.models.base import Model, Weights
 from evfi_ros.stream.models.first_flow import first_flow
 
@@ -33,12 +33,6 @@ def _figures(*values: float) -> Array:
 
 def _phase(interval: Interval, t: int) -> float:
     return min(interval.phase(t), FURTHEST_PHASE)
-
-
-def _changed(pair: Array) -> Array:
-    """Return the pixels near which two keyframes differ by more than noise."""
-    change = cv2.absdiff(*(cv2.blur(picture, (5, 5)) for picture in pair))
-    return cv2.dilate((change > 2 / 255 + 0.02 * pair.mean()).view(np.uint8), np.ones((33, 33), np.uint8))
 
 
 class RealtimeModel(Model):
@@ -93,9 +87,13 @@ class RealtimeModel(Model):
             }
 
         if is_mains_flicker(events, *span):
-            sums.heed_only(_changed((of_pictures := from_pictures())["grey"][0]))
-            return of_pictures | from_events()
-        of_events, of_pictures = threads.map(lambda work: work(), [from_events, from_pictures])
+            sums.heed_only(regions.changed((of_pictures := from_pictures())["grey"][0]))
+            of_events = from_events()
+        else:
+            of_events, of_pictures = threads.map(lambda work: work(), [from_events, from_pictures])
+        if regions.hides_detail(of_pictures["grey"][0], of_events["counts"][0]):
+            sums.heed_only(regions.well_exposed(of_pictures["grey"][0]))
+            of_events = from_events()
         return of_pictures | of_events
 
     def instant_inputs(self, interval: Interval, events: Events, t: int) -> Feed:
