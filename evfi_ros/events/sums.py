@@ -79,7 +79,7 @@ class EventSums:
         """Return the darker and the brighter events in [start, end), without those of hot pixels."""
         counts = self._counts_until(events, end)
         counts = counts - self._counts_until(events, start) if start > self._start else counts
-        counts = _without_hot_pixels(counts)
+        counts = without_hot_pixels(counts)
         return counts if self._heeded is None else counts * self._heeded
 
     def _counts_until(self, events: Events, t: int) -> Array:
@@ -167,17 +167,19 @@ def _difference(after: Array, before: Array, result: Array) -> None:
 
 
 @kernel
-def _without_hot_pixels(counts: Array) -> Array:
+def without_hot_pixels(counts: Array) -> Array:
     """A lens spreads every real change over several pixels; a pixel that far outdoes all around it is hot."""
     height, width = counts.shape[1:]
     result = np.empty_like(counts)
     totals = np.zeros((3, width + 2), np.float32)  # Of three rows, with a border; row y is kept at y % 3.
     for y in range(-1, height):
         above, own, below = totals[(y - 1) % 3], totals[y % 3], totals[(y + 1) % 3]
-        darker, brighter, exists = counts[0, min(y + 1, height - 1)], counts[1, min(y + 1, height - 1)], y + 1 < height
-        for x in range(width):
-            below[x + 1] = (darker[x] + brighter[x]) * np.float32(exists)
-        for polarity in range(2 * (y >= 0)):
+        below[:] = 0
+        for polarity in range(len(counts) * (y + 1 < height)):
+            given = counts[polarity, y + 1]
+            for x in range(width):
+                below[x + 1] += given[x]
+        for polarity in range(len(counts) * (y >= 0)):
             given, kept = counts[polarity, y], result[polarity, y]
             for x in range(width):
                 around = above[x] + above[x + 1] + above[x + 2] + below[x] + below[x + 1] + below[x + 2]

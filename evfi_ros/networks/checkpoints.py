@@ -16,6 +16,7 @@ from evfi_ros.files import atomic
 from evfi_ros.networks import authors
 from evfi_ros.networks.base import Network
 from evfi_ros.networks.cbmnet import Cbmnet
+from evfi_ros.networks.deblur import Deblur
 from evfi_ros.networks.evfia import Evfia
 from evfi_ros.networks.label import Label, check_fit, is_safetensors, read_safetensors_label
 from evfi_ros.networks.realtime.network import Realtime
@@ -25,6 +26,7 @@ NETWORKS: dict[str, Callable[..., Network]] = {
     "evfia": Evfia,
     "cbmnet": Cbmnet,
     "cbmnet_large": partial(Cbmnet, large=True),
+    "deblur": Deblur,
 }
 
 

@@ -19,6 +19,7 @@ class FrameSensor(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     exposure: float = Field(0.002, ge=0, le=1, description="Seconds for which the shutter is open.")
+    readout: float = Field(0.0, ge=-1, le=1, description="Seconds from the top row to the bottom one.")
     gain: float = Field(1.0, gt=0, description="Above 1 the picture is overexposed.")
     gamma: float = Field(2.0, ge=1, le=3, description="1 for a linear sensor, such as a DAVIS.")
     black: float = Field(0.0, description="Added to every pixel, as a share of white.")

@@ -13,6 +13,7 @@ from evfi_ros.simulation.frame_camera import FrameCamera, FrameSensor, linear
 from evfi_ros.simulation.scene import Scene
 
 _PIXELS_A_STEP = 1.3  # Between renderings; the event camera interpolates the rest.
+_MOST_STEPS_A_FRAME = 40
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Rig:
         rng: np.random.Generator,
         lighting: Lighting | None = None,
     ) -> None:
-        self.scene, self._lighting, self._exposure = scene, lighting, frame_sensor.exposure
+        self.scene, self._lighting, self._frame_sensor = scene, lighting, frame_sensor
         self._event_camera = EventCamera(event_sensor, scene.size, rng)
         self._frame_camera = FrameCamera(frame_sensor, scene.size, rng)
 
@@ -60,12 +61,17 @@ class Rig:
     def _steps(self, start: float, end: float, least: int, most: int) -> int:
         return int(np.clip(np.ceil(self.scene.travel(start, end) / _PIXELS_A_STEP), least, most))
 
-    def frame(self, t: int, *, colour: bool = False, gain: float = 1.0) -> Frame:
-        """Return the frame whose exposure is centred on `t`."""
-        opens = t / SECOND - self._exposure / 2
-        steps = self._steps(opens, opens + self._exposure, 1, 16)
-        seconds = opens + self._exposure * (np.arange(steps) + 0.5) / steps
-        planes = [self._light(seconds, channel).mean(axis=0) for channel in (range(3) if colour else [None])]
+    def frame(self, t: int, *, colour: bool = False, gain: float = 1.0, sharp: bool = False) -> Frame:
+        """Return the frame whose middle row's exposure is centred on `t`, or the `sharp` picture of that instant."""
+        exposure, readout = (0, 0) if sharp else (self._frame_sensor.exposure, self._frame_sensor.readout)
+        length, height = exposure + abs(readout), self.scene.size[1]
+        steps = self._steps(t / SECOND - length / 2, t / SECOND + length / 2, 1, _MOST_STEPS_A_FRAME)
+        offsets, step = length * ((np.arange(steps) + 0.5) / steps - 0.5), length / steps + 1e-12
+        apart = np.abs(offsets[:, None] - readout * ((np.arange(height) + 0.5) / height - 0.5))
+        shares = np.clip((max(exposure, step) / 2 - apart) / step + 0.5, 0, 1).astype(np.float32)
+        shares /= shares.sum(axis=0)
+        channels = range(3) if colour else [None]
+        planes = [np.einsum("tyx,ty->yx", self._light(t / SECOND + offsets, channel), shares) for channel in channels]
         return Frame(t, self._frame_camera.develop(np.dstack(planes) if colour else planes[0], gain))
 
     def events(self, start: int, end: int, least_steps: int = 4) -> Events:

@@ -9,6 +9,8 @@ from functools import cached_property
 from evfi_ros.engines.base import Engine, Feed, Shared
 from evfi_ros.events.sums import EventSums, Routing
 from evfi_ros.items import Frame
+from evfi_ros.shutter.integral import Response
+from evfi_ros.shutter.timing import Shutter
 
 
 @dataclass(eq=False)
@@ -19,6 +21,8 @@ class Interval:
         keyframes: On the events' clock.
         reduction: The picture's pixels on a side of one working pixel.
         routing: Where the sensor's pixels lie in the picture, unless they are the same.
+        shutter: That of the second keyframe, if it is to be restored.
+        response: The camera's, likewise.
         sums: Of the events, at the working size.
         sums_at: Those up to the latest instant, by its time, which its own frame needs again.
         engine: The one that has made `shared` and `estimates`.
@@ -29,6 +33,8 @@ class Interval:
     keyframes: Sequence[Frame]
     reduction: int = 1
     routing: Routing | None = None
+    shutter: Shutter = field(default_factory=Shutter)
+    response: Response = field(default_factory=Response)
     sums: EventSums | None = None
     sums_at: dict[int, Feed] = field(default_factory=dict)
     engine: Engine | None = None

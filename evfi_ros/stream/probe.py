@@ -7,6 +7,7 @@ import numpy as np
 
 from evfi_ros.engines.base import Probe
 from evfi_ros.items import MILLISECOND, Events, Frame, Size
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
 
@@ -34,7 +35,7 @@ def make_probe(model: Model, size: Size, *, colour: bool, reduction: int = 1) ->
         Frame(i * _INTERVAL, picture if colour else picture[..., 0]) for i, picture in enumerate(pictures[:-1])
     ]
     at = keyframes[model.context + (model.mode == "predict")].t + _INTERVAL // 2
-    interval = Interval(keyframes, reduction)
+    interval = Interval(keyframes, reduction, shutter=Shutter(_INTERVAL // 2, _INTERVAL // 3))
     shared, estimate = model.shared_inputs(interval, events), model.instant_inputs(interval, events, at)
     interval.estimates[at] = model.blank_estimate(shared)
     target = at + _INTERVAL // 16 * bool(estimate)  # Beside the estimate, so that carrying it is checked too.

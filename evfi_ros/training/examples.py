@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from evfi_ros.engines.base import Feed
 from evfi_ros.items import Array, Events, Frame
+from evfi_ros.shutter.integral import Response
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.base import Model
+from evfi_ros.stream.models.deblur import DeblurModel
 from evfi_ros.stream.models.realtime import FURTHEST_PHASE, RealtimeModel
+from evfi_ros.stream.models.reduced import ReducedModel
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Example:
     Attributes:
         instant: The time of the estimate that `realtime` makes the frame from.
         flows: From that time to each keyframe, where they are known.
+        shutter: For `deblur`, as it was measured.
+        response: Likewise.
     """
 
     keyframes: Sequence[Frame]
@@ -28,16 +34,20 @@ class Example:
     truth: Frame
     instant: int
     flows: Array | None = None
+    shutter: Shutter = field(default_factory=Shutter)
+    response: Response = field(default_factory=Response)
 
     def tensors(self, model: Model) -> Feed:
         """Return the stream's own inputs, with the `truth` and the mask of `valid` pixels."""
-        interval = Interval(self.keyframes)
+        interval = Interval(self.keyframes, shutter=self.shutter, response=self.response)
         feed = model.shared_inputs(interval, self.events) | model.frame_inputs(interval, self.events, self.truth.t)
         if isinstance(model, RealtimeModel):
             feed |= model.instant_inputs(interval, self.events, self.instant)
             feed["carry"] = model.carry(interval, self.instant, self.truth.t)
+        if isinstance(model, ReducedModel):
             # A batch needs one size of picture, and the losses one level of white.
-            feed |= model.pictures(["first", "second"], self.keyframes)
+            restores = isinstance(model, DeblurModel)
+            feed |= model.pictures(["first", "second"], [self.keyframes[restores], self.keyframes[1]])
             feed["facts"][:, -1] = 1
         feed |= model.pictures(["truth"], [self.truth], feed["first"].shape[1])
         feed["valid"] = np.zeros_like(feed["truth"][:, :1])

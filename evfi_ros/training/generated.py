@@ -9,7 +9,10 @@ import numpy as np
 
 from evfi_ros.align.evidence import Evidence
 from evfi_ros.align.timing import LagEstimate, correlations
-from evfi_ros.items import MILLISECOND, SECOND, Array, Frame
+from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Frame
+from evfi_ros.shutter.meter import ShutterMeter
+from evfi_ros.shutter.patches import sample
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.simulation.random_faults import random_lighting, spoil
 from evfi_ros.simulation.random_world import log_uniform, random_event_sensor, random_frame_sensor, random_scene
 from evfi_ros.simulation.rig import Rig
@@ -31,16 +34,52 @@ def _true_flows(scene: Scene, keyframe_times: Sequence[int], t: int, padded: tup
     return np.clip(flows.transpose(0, 2, 1).reshape(2, 2, *rows.shape), -500, 500).astype(np.float32)
 
 
-def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:
-    """Return an example for each model, all from one scene whose tensors are square."""
-    model, side = models[0], recipe.side
+def _random_view(rng: np.random.Generator, model: Model, recipe: Recipe) -> tuple[Scene, float, bool]:
+    """Return a scene whose tensors are square, the seconds between its keyframes, and whether it is crisp."""
     # Real pictures are padded too, so the edge of the padding must be nothing new.
-    width, height = side - rng.integers(min(model.multiple, 16), size=2) * (rng.random(2) < 0.5)
-    size = (int(width), int(height))
+    width, height = recipe.side - rng.integers(min(model.multiple, 16), size=2) * (rng.random(2) < 0.5)
     seconds = log_uniform(rng, 0.03, 0.3) if rng.random() < 0.75 else log_uniform(rng, 0.004, 1)
+    crisp, textures = recipe.crisp and rng.random() < 0.75, texture_bank(_TEXTURES, photographs=True)
+    return random_scene(rng, (int(width), int(height)), textures, seconds, crisp=crisp), seconds, crisp
+
+
+def _as_wanted(frame: Frame, recipe: Recipe) -> Frame:
+    return replace(frame, image=np.dstack([frame.image] * 3)) if recipe.colour and frame.image.ndim == 2 else frame
+
+
+def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> Example:
+    """Return a keyframe to restore, with its shutter measured as the stream would from one pair of frames."""
+    scene, seconds, crisp = _random_view(rng, model, recipe)
     interval = int(seconds * SECOND)
-    crisp = recipe.crisp and rng.random() < 0.75
-    scene = random_scene(rng, size, texture_bank(_TEXTURES, photographs=True), seconds, crisp=crisp)
+    readout = rng.uniform(-0.9, 0.9) * (rng.random() < 0.35)
+    exposure = (
+        rng.uniform(0, 0.1) if rng.random() < (0.4 if readout else 0.1) else rng.uniform(0.1, 1 - abs(readout) / 2)
+    )
+    shutter = {"exposure": exposure * seconds, "readout": readout * seconds}
+    camera = random_frame_sensor(rng, seconds, crisp=crisp).model_copy(update=shutter)
+    rig = Rig(scene, random_event_sensor(rng, seconds), camera, rng)
+    reach = int(((exposure + abs(readout)) / 2 + 0.2) * interval)
+    events = rig.events(-reach, interval + reach, least_steps=16)
+    events = spoil(rng, events, scene.size, interval) if rng.random() < 0.5 else events
+
+    in_colour = recipe.colour and rng.random() < 0.5
+    keyframes = [_as_wanted(rig.frame(t, colour=in_colour), recipe) for t in (0, interval)]
+    given, skew = (round(share * interval * rng.normal(1, 0.03)) for share in (exposure, readout))
+    meter = ShutterMeter()
+    if patches := sample(keyframes[0], keyframes[1], events):
+        meter.add(patches, (given, given), skew)
+    # The stream has many pairs from which to find the lag.
+    measured = Shutter(given, skew, round(meter.shutter.lag * rng.uniform(0.6, 1.1)))
+    truth = _as_wanted(rig.frame(interval, colour=in_colour, sharp=True), recipe)
+    usable = events if meter.response.is_usable else Events.none()
+    return Example(keyframes, usable, truth, interval, None, measured, meter.response)
+
+
+def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:
+    """Return an example for each model, all from one scene."""
+    model = models[0]
+    scene, seconds, crisp = _random_view(rng, model, recipe)
+    size, interval = scene.size, int(seconds * SECOND)
     lighting = random_lighting(rng, seconds)
     sensors = random_event_sensor(rng, seconds), random_frame_sensor(rng, seconds, crisp=crisp)
     rig = Rig(scene, *sensors, rng, lighting)
@@ -59,8 +98,7 @@ def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) 
     in_colour = recipe.colour and rng.random() < 0.5
 
     def shoot(t: int, gain: float) -> Frame:
-        frame = rig.frame(t, colour=in_colour, gain=gain)
-        return frame if in_colour == recipe.colour else replace(frame, image=np.dstack([frame.image] * 3))
+        return _as_wanted(rig.frame(t, colour=in_colour, gain=gain), recipe)
 
     keyframes = [shoot(t, gain=gain) for t, gain in zip(times, gains, strict=True)]
     # auto_align has usually taken the lag out, about as it does here.
@@ -86,4 +124,6 @@ class GeneratedScenes:
 
     def examples(self, index: int, models: Sequence[Model]) -> list[Example]:
         rng = np.random.default_rng([self.recipe.seed, self.split, index])
+        if self.recipe.model == "deblur":
+            return [generate_blurred(rng, models[0], self.recipe)]
         return generate(rng, models, self.recipe)

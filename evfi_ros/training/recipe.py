@@ -17,7 +17,7 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    model: Literal["realtime", "evfia", "cbmnet", "cbmnet_large"] = Field(description="The network to train.")
+    model: Literal["realtime", "evfia", "cbmnet", "cbmnet_large", "deblur"] = Field(description="The network to train.")
     options: dict[str, Any] = Field(default={}, description="The network's options, which the weights file records.")
     modes: tuple[Literal["interpolate", "predict"], ...] = Field(("interpolate",), description="The modes to train.")
     loss: Literal["realtime", "l1", "cbmnet_flow", "cbmnet_synthesis"] = Field(description="What to minimise.")

@@ -22,7 +22,7 @@ _FRAME_STEPS = ((8, 2, 48, 2), (4, 2, 32, 2), (2, 2, 16, 2))
 _FUSION = (16, 1)
 
 
-def _pyramid(maps: Tensor) -> dict[int, Tensor]:
+def pyramid(maps: Tensor) -> dict[int, Tensor]:
     """Return `maps`, and those at a half to a sixteenth of their size. An engine drops those that are not used."""
     levels = {1: maps, 2: halve(maps)[0]}
     for scale in (4, 8, COARSEST):
@@ -30,7 +30,7 @@ def _pyramid(maps: Tensor) -> dict[int, Tensor]:
     return levels
 
 
-def _squash_bins(bins: Tensor, steps: Tensor) -> dict[int, Tensor]:
+def squashed_bins(bins: Tensor, steps: Tensor) -> dict[int, Tensor]:
     """Scale sums over 2x2 pixels by the fitted contrast, so that every sensor looks alike."""
     darker, brighter = steps.split(1, dim=1)
     (squashed,) = squash(bins, 0.02 + (brighter - darker) / 4)
@@ -39,7 +39,7 @@ def _squash_bins(bins: Tensor, steps: Tensor) -> dict[int, Tensor]:
     return levels | {16: shrink(levels[8], 2)}
 
 
-def _channel(index: int, count: int, like: Tensor) -> Tensor:
+def channel_mask(index: int, count: int, like: Tensor) -> Tensor:
     """Return 1 for `count` of the field's channels from `index`, and 0 for the others."""
     channels = torch.arange(FIELD, device=like.device).view(1, -1, 1, 1)
     return ((channels >= index) & (channels < index + count)).float()
@@ -71,7 +71,7 @@ class RealtimeMode(Network):
     def share(self, inputs: Tensors) -> Tensors:
         counts, bins = inputs["counts"], inputs["interval_bins"]
         duration, extent, faults, predicts, _ = inputs["facts"].split([1, 2, 2, 1, 2], dim=1)
-        greys, few_counts, few_bins = _pyramid(inputs["grey"]), _pyramid(counts)[4], halve(bins)[0] / 4
+        greys, few_counts, few_bins = pyramid(inputs["grey"]), pyramid(counts)[4], halve(bins)[0] / 4
         unit = greys[4].mean(dim=(1, 2, 3), keepdim=True) + 0.002
         pairs = {scale: grey / unit for scale, grey in greys.items()}
         brightest = torch.maximum(*greys[self.fusion.scale].split(1, dim=1))
@@ -85,13 +85,13 @@ class RealtimeMode(Network):
         facts = torch.cat([torch.log(duration / 0.08) / 3, *exposure], dim=1)
         steps, summary = self.contrast(shrink(log_change, 4), few_counts, few_bins, facts)
         balance, misfit = account(log_change, counts, steps)
-        misfits = _pyramid(misfit)
+        misfits = pyramid(misfit)
 
         levels = {
             "pair": pairs,
             "guide": {scale: torch.add(*pair.split(1, dim=1)) / 2 for scale, pair in pairs.items()},
             "misfit": {scale: torch.cat([misfits[scale], each], dim=1) for scale, each in clipped.items()},
-            "bins": _squash_bins(bins, steps),
+            "bins": squashed_bins(bins, steps),
         }
         scene = {"phase": (1 + predicts) / 2, "summary": summary, "extent": extent}
         still = torch.zeros_like(inputs["flow"])
@@ -124,7 +124,7 @@ class RealtimeMode(Network):
         guide = self._guide(inputs, inputs["instant_since"], bins, phase, retime)
 
         levels = {name: {scale: inputs[f"{name}_{scale}"] for scale in self._scales} for name in ("pair", "misfit")}
-        levels |= {"guide": _pyramid(guide), "bins": _squash_bins(bins, steps)}
+        levels |= {"guide": pyramid(guide), "bins": squashed_bins(bins, steps)}
         scene = {"phase": phase, "summary": summary, "extent": inputs["facts"][:, 1:3]}
         motions, features = self.frame_steps(inputs["motion"], inputs["context"], levels, scene)
         field = torch.cat([motions[-1], self.fusion(motions[-1], features[-1], levels, scene)], dim=1)
@@ -132,7 +132,7 @@ class RealtimeMode(Network):
         # Where nothing at all has changed, the picture stays exactly as it is.
         changed = inputs["changed"] + levels["bins"][16].abs().sum(dim=1, keepdim=True) * 100
         moving = repeat((functional.max_pool2d(changed, 3, 1, 1) * 256).clamp(max=1), COARSEST // CELL)
-        field = (field + 0.3 * _channel(TRUST, 1, field)) * torch.maximum(moving, _channel(LOG_ERROR, 2, field))
+        field = (field + 0.3 * channel_mask(TRUST, 1, field)) * torch.maximum(moving, channel_mask(LOG_ERROR, 2, field))
         results = {"field": field, "retime": retime}
         if self.training:
             results |= {f"flow_{i}": flows(motion, phase) for i, motion in enumerate([inputs["motion"], *motions])}

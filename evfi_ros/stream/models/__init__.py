@@ -2,6 +2,7 @@
 
 from evfi_ros.stream.models.base import Model
 from evfi_ros.stream.models.cbmnet import CbmnetModel
+from evfi_ros.stream.models.deblur import DeblurModel
 from evfi_ros.stream.models.evfia import EvfiaModel
 from evfi_ros.stream.models.realtime import RealtimeModel
 
@@ -10,4 +11,5 @@ MODELS: dict[str, type[Model]] = {
     "evfia": EvfiaModel,
     "cbmnet": CbmnetModel,
     "cbmnet_large": CbmnetModel,
+    "deblur": DeblurModel,
 }

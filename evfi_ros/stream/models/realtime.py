@@ -5,57 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-import cv2
 import numpy as np
 
 from evfi_ros.engines.base import Feed
 from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.faults import flicker, is_mains_flicker, lost, silence
 from evfi_ros.events.sums import EventSums
-from evfi_ros.items import SECOND, Array, Events, Frame, Size
-from evfi_ros.networks.realtime.constants import BINS, CELL, FIELD
-from evfi_ros.pixels import rows_of, to_grey
+from evfi_ros.items import SECOND, Array, Events, Size
+from evfi_ros.networks.realtime.constants import BINS, FIELD
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import instants, regions
-from evfi_ros.stream.models.base import Model, Weights
+from evfi_ros.stream.models.base import Weights
 from evfi_ros.stream.models.first_flow import first_flow
+from evfi_ros.stream.models.reduced import ReducedModel, figures
 
 # Bins are narrower beside a frame, where blur and late events need the detail.
 _BIN_STARTS = (0, 2, 5, 8)  # In tenths.
 FURTHEST_PHASE = 3.0  # Training never looks further than two intervals past the newest keyframe.
-_WORKING_PIXELS = 180_000
 _MOST_LOST = 0.2  # Of the time since the newest keyframe.
-
-
-def _figures(*values: float) -> Array:
-    return np.array(values, np.float32).reshape(1, -1, 1, 1)
 
 
 def _phase(interval: Interval, t: int) -> float:
     return min(interval.phase(t), FURTHEST_PHASE)
 
 
-class RealtimeModel(Model):
-    multiple = 16
+class RealtimeModel(ReducedModel):
     can_predict = True
-    has_confidence = True
-    any_size = True
-    reduces = True
 
     @property
     def every_frame(self) -> bool:
         return bool(self.options.get("every_frame"))
 
     def reduction(self, size: Size, working_size: Size | None) -> int:
-        if working_size is None and self.every_frame:
-            return 1
-        most, reduction = working_size[0] * working_size[1] if working_size else _WORKING_PIXELS, 1
-        while (size[0] // reduction) * (size[1] // reduction) > most and reduction < min(size):
-            reduction += 1
-        return reduction
-
-    def white(self, frame: Frame) -> float:
-        return frame.white
+        return 1 if working_size is None and self.every_frame else super().reduction(size, working_size)
 
     def has_lost_events(self, interval: Interval, events: Events, t: int) -> bool:
         """Between keyframes the network sees what is missing. A prediction would take it for a sudden stop."""
@@ -64,18 +46,13 @@ class RealtimeModel(Model):
 
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
         (first, second), reduction = interval.keyframes, interval.reduction
-        width, height = (side // reduction for side in first.size)
-        shape, duration = self.padded((width, height)), max(second.t - first.t, 1)
+        shape, duration = self.working_shape(interval), max(second.t - first.t, 1)
         interval.sums = sums = EventSums(first.t, duration, first.size, reduction, shape, interval.routing)
-        span, extent, predicts = (first.t, second.t), (width / shape[1], height / shape[0]), self.mode == "predict"
+        span, extent, predicts = (first.t, second.t), self.extent(interval), self.mode == "predict"
 
         def from_pictures() -> Feed:
-            grey, feed = np.empty((1, 2, *shape), np.float32), {}
-            for name, frame, plane in zip(("first", "second"), interval.keyframes, grey[0], strict=True):
-                pixels, colours = rows_of(frame.image)
-                to_grey(pixels, colours, reduction, np.float32(frame.white), plane)
-                feed[name] = pixels.reshape(1, len(pixels), -1, colours).transpose(0, 3, 1, 2)
-            return feed | {"grey": grey, "flow": first_flow(grey[0], predicts=predicts)[None]}
+            feed = self.keyframe_inputs(interval)
+            return feed | {"flow": first_flow(feed["grey"][0], predicts=predicts)[None]}
 
         def from_events() -> Feed:
             sums.extend(events, second.t)
@@ -83,7 +60,7 @@ class RealtimeModel(Model):
             return {
                 "counts": sums.counts(events, first.t, second.t)[None],
                 "interval_bins": self._bins(interval, events, interval.time(1, 2)),
-                "facts": _figures(duration / SECOND, *extent, *faults, predicts, reduction, second.white),
+                "facts": figures(duration / SECOND, *extent, *faults, predicts, reduction, second.white),
             }
 
         if is_mains_flicker(events, *span):
@@ -104,7 +81,7 @@ class RealtimeModel(Model):
         assert interval.sums is not None
         lamps = flicker(events, middle, end) * interval.sums.heeded_share
         return {
-            "instant": _figures(_phase(interval, t), *silences, lamps),
+            "instant": figures(_phase(interval, t), *silences, lamps),
             "instant_since": frame["since"],
             "instant_bins": frame["bins"],
         }
@@ -118,7 +95,7 @@ class RealtimeModel(Model):
         return {
             "since": interval.sums.counts(events, origin.t, t)[None],
             "bins": self._bins(interval, events, t),
-            "phase": _figures(_phase(interval, t)),
+            "phase": figures(_phase(interval, t)),
         }
 
     def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Weights]:
@@ -142,21 +119,16 @@ class RealtimeModel(Model):
 
     def blank_estimate(self, shared: Feed) -> Feed:
         field = np.zeros((1, FIELD, *shared["flow"].shape[2:]), np.float32)
-        return {"field": field, "retime": _figures(*[0] * BINS)}
+        return {"field": field, "retime": figures(*[0] * BINS)}
 
     def carry(self, interval: Interval, instant: int, t: int, weight: float = 1.0) -> Array:
         """Return the figures that take the field at `instant` to `t`, for a steady acceleration."""
         given, wanted = _phase(interval, instant), _phase(interval, t)
         bending = wanted * (1 - wanted) / (given * (1 - given)) if given not in (0, 1) else 1
-        return _figures(wanted - given, bending, weight)
+        return figures(wanted - given, bending, weight)
 
     def _bins(self, interval: Interval, events: Events, t: int) -> Array:
         assert interval.sums is not None
         times = sorted([*(keyframe.t for keyframe in interval.keyframes), t])
         edges = [a + (b - a) * tenths // 10 for a, b in pairwise(times) for tenths in _BIN_STARTS]
         return interval.sums.bins(events, [*edges, times[-1]])[None]
-
-    def expected_error(self, interval: Interval, error: Array) -> Array:
-        cell, (width, height) = CELL * interval.reduction, interval.keyframes[0].size
-        enlarged = cv2.resize(error[0, 0], None, fx=cell, fy=cell)[:height, :width]
-        return np.pad(enlarged, ((0, height - enlarged.shape[0]), (0, width - enlarged.shape[1])), "edge")

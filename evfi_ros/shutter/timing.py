@@ -1,0 +1,61 @@
+"""A frame's exposure, row by row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evfi_ros.compiled import kernel
+from evfi_ros.items import Array, Events, empty_columns
+
+_TICKS = 500  # In the time that is asked for. Events within one tick count as simultaneous.
+
+
+@dataclass(frozen=True)
+class Shutter:
+    """Times are nanoseconds, and a frame's stamp is the middle of its middle row's exposure.
+
+    Attributes:
+        readout: From the top row to the bottom one.
+        lag: By which the events come later still than the alignment says.
+    """
+
+    exposure: int = 0
+    readout: int = 0
+    lag: int = 0
+
+    @property
+    def reach(self) -> int:
+        """How long before and after its stamp a frame gathers light."""
+        return (self.exposure + abs(self.readout)) // 2
+
+    def row_times(self, height: int) -> Array:
+        """Return the middle of each row's exposure, from the stamp."""
+        return np.rint(((np.arange(height) + 0.5) / height - 0.5) * self.readout).astype(np.int64)
+
+
+def on_row_clocks(events: Events, row_times: Array, start: int, end: int) -> Events:
+    """Return the events as a rolling shutter sees them: each at the stamp, in [start, end), of the frame it is in."""
+    tick = max((end - start) // _TICKS, 1)
+    origins, (t, x, y, p) = row_times + start, empty_columns(len(events))
+    count = _sort_by_tick(*events.columns, origins, start, (end - start) // tick + 1, tick, t, x, y, p)
+    return Events.trusted(t[:count], x[:count], y[:count], p[:count]).between(start, end)
+
+
+@kernel
+def _sort_by_tick(
+    t: Array, x: Array, y: Array, p: Array, origins: Array, start: int, ticks: int, tick: int, *result: Array
+) -> int:
+    new_t, new_x, new_y, new_p = result
+    numbers, places, per_tick = np.empty(len(t), np.uint32), np.zeros(ticks + 2, np.uint32), 1 / tick
+    for i in range(len(t)):
+        number = (t[i] - origins[min(y[i], len(origins) - 1)]) * per_tick
+        numbers[i] = int(number) if 0 <= number < ticks else ticks
+        places[numbers[i] + 1] += 1
+    places = np.cumsum(places).astype(np.uint32)
+    for i in range(len(t)):
+        place = places[numbers[i]]
+        places[numbers[i]] += 1
+        new_t[place], new_x[place], new_y[place], new_p[place] = start + numbers[i] * tick + tick // 2, x[i], y[i], p[i]
+    return int(places[ticks - 1])

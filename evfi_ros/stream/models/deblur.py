@@ -1,0 +1,59 @@
+"""The inputs of `deblur`, which restores the second of an interval's keyframes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from evfi_ros.engines.base import Feed
+from evfi_ros.engines.threads import ONE_THREAD, Threads
+from evfi_ros.events.faults import flicker, silence
+from evfi_ros.events.sums import without_hot_pixels
+from evfi_ros.items import Array, Events
+from evfi_ros.shutter.integral import double_integral
+from evfi_ros.stream.interval import Interval
+from evfi_ros.stream.models.first_flow import first_flow
+from evfi_ros.stream.models.reduced import ReducedModel, figures
+
+_MOST_LOG_GAIN = 3
+_ENDS = 0.7  # Of the blur's length: how far apart the two places are from which a pixel may take its colour.
+
+
+class DeblurModel(ReducedModel):
+    """It takes the events on the keyframes' own pixels. The first keyframe only shows how the scene moves."""
+
+    def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        (before, frame), shutter, response = interval.keyframes, interval.shutter, interval.response
+        shape, duration = self.working_shape(interval), max(frame.t - before.t, 1)
+
+        def from_pictures() -> Feed:
+            feed = self.keyframe_inputs(interval)
+            speed = first_flow(feed["grey"][0], predicts=True) / np.float32(duration)
+            rows = shutter.row_times(frame.size[1])[:: 4 * interval.reduction]
+            late = np.pad(rows[: speed.shape[1]], (0, max(speed.shape[1] - len(rows), 0)), "edge")
+            motion = np.concatenate([speed * (_ENDS * shutter.exposure), speed * late[:, None]], dtype=np.float32)
+            return {"first": feed["second"], "grey": feed["grey"][:, 1:], "motion": motion[None]}
+
+        def from_events() -> Feed:
+            maps = double_integral(events, frame.t, shutter, response, frame.size, interval.reduction, shape)
+            activity = without_hot_pixels(maps.activity[None])[0]
+            log_gain: Array = np.clip(maps.log_gain, -_MOST_LOG_GAIN, _MOST_LOG_GAIN) * (activity > 0)
+            step, middle = response.step, frame.t + shutter.lag
+            span = middle - shutter.reach, middle + shutter.reach + 1
+            faults = silence(events, *span, (min(before.t, span[0]), span[1])), flicker(events, *span)
+            times = shutter.exposure / duration, abs(shutter.readout) / duration
+            facts = *times, *faults, response.match, response.gamma - 1.5, np.log(step / 0.2), response.dark
+            steps = response.darker, response.brighter
+            return {
+                "log_gain": log_gain[None, None],
+                "marks": np.stack([log_gain, activity * np.float32(step / 2), maps.slope * np.float32(2 * step)])[None],
+                "bins": maps.bins[None],
+                "facts": figures(
+                    *self.extent(interval), *facts, response.dark, *steps, interval.reduction, frame.white
+                ),
+            }
+
+        of_events, of_pictures = threads.map(lambda work: work(), [from_events, from_pictures])
+        return of_pictures | of_events
+
+    def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
+        return {}
