@@ -33,7 +33,7 @@ class EventSupply:
         pixel_map: From the sensor's pixels to the output's, unless they are the same.
         most_events: Thin each window to about this many.
         thinned: Events left out that way.
-        starved: Windows that had lost events to a full buffer.
+        starved: Whether events that were needed have been lost to a full buffer.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -45,7 +45,7 @@ class EventSupply:
         self.clock = Clock(settings.clock, Triggers(settings.trigger_channel, settings.trigger_edge))
         self.time_offset, self.lag = settings.time_offset, 0
         self.most_events: int | None = None
-        self.thinned = self.starved = 0
+        self.thinned, self.starved = 0, False
         self.calibration: Calibration | None = None
         self.problem: str | None = None
         self.frame_size: Size | None = None
@@ -172,7 +172,7 @@ class EventSupply:
         if self.ring.whole_from is not None and start < self.ring.whole_from:
             if not self.starved:
                 _log.warning("events that were needed did not fit in the buffer; raise buffer_megabytes")
-            self.starved += 1
+            self.starved = True
         return self.ring.between(start, end)
 
     def window(self, start: int, end: int) -> Events:

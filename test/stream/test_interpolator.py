@@ -53,7 +53,7 @@ def test_a_full_buffer_matters_only_if_it_loses_events_that_are_needed():
     def flood(start):
         return Events(start + np.arange(200_000), *np.zeros((3, 200_000), int))
 
-    for start, starved in ((-MS, 0), (MS, 1)):
+    for start, starved in ((-MS, False), (MS, True)):
         running = stream(buffer_megabytes=1)
         list(running.run([flood(start), *frames_of(simulated(2))]))
         assert (running.supply.ring.overflowed > 0, running.supply.starved) == (True, starved)

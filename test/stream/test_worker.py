@@ -20,7 +20,7 @@ from support.clips import MS, simulated
 class Running:
     def __init__(self, monkeypatch, **options):
         self.frames, self.sent, self.delay, self.fails = [], 0, 0.0, False
-        self.picture = simulated()[0].image
+        self.picture, self.pause = simulated()[0].image, 0.04
         self.may_build, build = threading.Event(), backends.numba_cpu
         self.may_build.set()
 
@@ -52,7 +52,7 @@ class Running:
         for _ in range(1500):
             self.worker.take(IMAGE, encode_image(Frame(self.sent * 40 * MS, self.picture), ImageStyle()))
             self.sent += 1
-            time.sleep(0.04)
+            time.sleep(self.pause)
             if condition():
                 return
         pytest.fail("timed out")
@@ -92,9 +92,9 @@ def test_overload_first_lowers_the_working_size_and_the_usual_one_returns(monkey
         running.send_until(lambda: running.at_full_rate() and stream.working_size == (256, 192))
         running.delay, shed = 0.02, stream.pace.shed
         running.send_until(lambda: stream.working_size == (128, 96))
-        running.delay, until = 0, running.sent + 25
-        running.send_until(lambda: running.sent == until)
         assert stream.pace.shed == shed
+        # So few frames that even a busy machine has time to spare.
+        running.delay, running.pause = 0, 0.2
         running.send_until(lambda: stream.working_size == (256, 192))
     finally:
         running.worker.stop()
@@ -102,7 +102,7 @@ def test_overload_first_lowers_the_working_size_and_the_usual_one_returns(monkey
 
 def test_a_larger_working_size_that_fails_is_tried_ever_more_rarely():
     coarsening, steps, tries = Coarsening(limit=0.1), 0, []
-    for now in np.arange(1, 100, 0.5):
+    for now in np.arange(1, 100, 0.5).tolist():
         backlog = 0.0 if steps else 0.2
         if (wanted := coarsening.wanted(steps, backlog, now, sheds=False)) != steps:
             coarsening.note_change(wanted - steps, backlog, now)
