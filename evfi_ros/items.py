@@ -143,6 +143,15 @@ class Events:
         t, x, y, p = (np.ascontiguousarray(column[chosen]) for column in self.columns)
         return Events.trusted(t, x, y, p, size=self.size, triggers=self.triggers, stamp=self.stamp)
 
+    @property
+    def density(self) -> float:
+        """Events a nanosecond. They must be sorted by time, and not be none."""
+        return (len(self) - 1) / (int(self.t[-1] - self.t[0]) + 1)
+
+    def copy(self) -> Events:
+        triggers = None if self.triggers is None else self.triggers.copy()
+        return Events.trusted(*self.sample(len(self) + 1).columns, size=self.size, triggers=triggers, stamp=self.stamp)
+
     def sample(self, most: int) -> Events:
         """Return a copy of at most that many events, evenly spread."""
         t, x, y, p = (column[:: len(self) // most + 1].copy() for column in self.columns)

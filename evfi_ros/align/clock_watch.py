@@ -18,6 +18,10 @@ class ClockWatch:
         self._pairs: deque[tuple[int, int]] = deque()
         self.problem: str | None = None
 
+    def forget(self) -> None:
+        self._pairs.clear()
+        self.problem = None
+
     def note(self, frame_t: int, event_t: int | None, arrival_speed: float | None) -> None:
         pairs = self._pairs
         if event_t is None or (pairs and event_t == pairs[-1][1]):

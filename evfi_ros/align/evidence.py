@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -14,6 +15,8 @@ REACH = 60 * MILLISECOND  # The largest lag, either way, that is looked for.
 SHORTEST_INTERVAL = 20 * MILLISECOND
 _DARK = 0.15  # Of the mean brightness.
 _CLIPPED = 0.98
+_MOVED = 0.08  # In log brightness.
+LIVELY = 0.02  # A `liveliness` that no noise gives, and that events must show.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,11 @@ class Evidence:
         usable = np.maximum(first, second) < _CLIPPED * self.white
         # The median is what a step in exposure added.
         return (change - np.median(change[::4, ::4])) * usable, usable
+
+    @cached_property
+    def liveliness(self) -> float:
+        """The share of the picture in which something moves."""
+        return float((np.abs(self.change(max(self.frame_size[0] // 100, 1))[0]) > _MOVED).mean())
 
     def sums(self, lag: float, size: Size, cell: int) -> Array:
         """Return brighter minus darker events in cells, if they come `lag` nanoseconds late."""

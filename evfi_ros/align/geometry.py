@@ -63,6 +63,15 @@ class Calibration:
     event_size: Size | None = None
     frame_size: Size | None = None
 
+    @classmethod
+    def swapped(cls, frame_size: Size) -> Calibration:
+        """Return the calibration of events whose x is the frames' row, and whose y is their column."""
+        return cls(np.eye(3)[[1, 0, 2]], event_size=frame_size[::-1])
+
+    @property
+    def has_lenses(self) -> bool:
+        return bool(self.event_lens or self.frame_lens)
+
     def event_pixels(self, frame_pixels: Array) -> Array:
         points = self.frame_lens.undistort(frame_pixels) if self.frame_lens else frame_pixels
         points = transform(np.linalg.inv(self.homography), points)

@@ -40,13 +40,14 @@ class PixelMap:
         self.routing = Routing(starts, places.astype(np.uint16), voices, *event_size, int(calibration.inverted))
         self._has_fired = np.zeros(len(target), np.bool_)
 
-    def enlist(self, events: Events) -> int:
-        """Count the sensor pixels that fire for the first time, and return the most events that these can become."""
-        return _enlist(events.x, events.y, self._has_fired, *self.routing[:-1])
+    def enlist(self, events: Events) -> None:
+        """Count the sensor pixels that fire for the first time, from now on."""
+        _enlist(events.x, events.y, self._has_fired, *self.routing[:-1])
 
     def __call__(self, events: Events) -> Events:
-        t, x, y, p = empty_columns(self.enlist(events))
-        table: tuple[Any, ...] = self.routing
+        routing = self.routing._replace(voices=self.routing.voices.copy())
+        t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired.copy(), *routing[:-1]))
+        table: tuple[Any, ...] = routing
         count = _average(*events.columns, t, x, y, p, *table)
         return Events.trusted(t[:count], x[:count], y[:count], p[:count])
 
@@ -72,6 +73,7 @@ class PixelMap:
 def _enlist(
     x: Array, y: Array, has_fired: Array, starts: Array, targets: Array, voices: Array, width: int, height: int
 ) -> int:
+    """Return the most events that these can become."""
     total = 0
     for i in range(len(x)):
         if x[i] < width and y[i] < height:

@@ -6,23 +6,32 @@ import numpy as np
 
 from evfi_ros.align.evidence import REACH, Evidence
 from evfi_ros.compiled import kernel
-from evfi_ros.items import MILLISECOND, Array
+from evfi_ros.items import MILLISECOND, Array, Size
 
 LAGS = np.arange(-REACH, REACH + 1, MILLISECOND)
 _WORKING_WIDTH = 170
 _MEMORY = 0.93  # For each interval, so that the estimate follows drift.
-_LEAST_MATCH = 0.3
+LEAST_MATCH = 0.3
 _SENSOR_DELAY = 12 * MILLISECOND  # Real sensors are always late, by up to this.
-_SLIGHT_GAIN = 0.02  # Enough for a lag that is to be expected anyway.
-_CLEAR_GAIN = 0.12  # In log likelihood over the intervals; noise gives a few hundredths.
+SLIGHT_GAIN = 0.02  # Enough for a lag that is to be expected anyway.
+CLEAR_GAIN = 0.12  # In log likelihood over the intervals; noise gives a few hundredths.
+_RIVAL = 0.7  # Of the best answer's likelihood.
+
+
+def working_cell(size: Size) -> int:
+    return max(round(size[0] / _WORKING_WIDTH), min(2, *size))
 
 
 def correlations(evidence: Evidence) -> Array:
     """Return, for each of `LAGS`, how well the events match the frames' change: from -1 to 1."""
-    cell = max(round(evidence.frame_size[0] / _WORKING_WIDTH), min(2, *evidence.frame_size))
-    change, usable = evidence.change(cell)
+    cell = working_cell(evidence.frame_size)
+    return correlations_with(evidence, *evidence.change(cell), cell)
+
+
+def correlations_with(evidence: Evidence, change: Array, usable: Array, cell: int, lags: Array = LAGS) -> Array:
+    """The same for a change that lies on cells of the events' own pixels."""
     events = evidence.events
-    starts, ends = (np.searchsorted(events.t, t + LAGS) for t in (evidence.start, evidence.end))
+    starts, ends = (np.searchsorted(events.t, t + lags) for t in (evidence.start, evidence.end))
     products, energies = _slide(events.x, events.y, events.p, starts, ends, change, usable, cell)
     return np.asarray(products / np.sqrt((energies + 10) * (np.vdot(change, change) + 1e-3)))
 
@@ -58,8 +67,30 @@ def _slide(
     return products, energies
 
 
+def likelihoods(correlation: Array) -> Array:
+    """Return the log likelihood of each lag, in a row for the given polarity and one for the opposite."""
+    return np.asarray(-np.log1p(-(np.clip([correlation, -correlation], 0, 0.97) ** 2)))
+
+
+def typical_match(likelihood: float) -> float:
+    """Return the correlation that has this likelihood."""
+    return float(np.sqrt(-np.expm1(-likelihood)))
+
+
+def is_only_answer(likelihood: Array, inverted: int, index: int) -> bool:
+    """Return whether no other peak comes near, as one does for each period of a vibration or a fan."""
+    curve, rivals = likelihood[inverted], likelihood.copy()
+    dips = np.flatnonzero(curve < curve[index] / 2)
+    rivals[inverted, dips[dips < index].max(initial=0) : dips[dips > index].min(initial=len(curve))] = 0
+    return bool(rivals.max() < _RIVAL * curve[index])
+
+
+def lag_index(lag: float) -> int:
+    return int(np.abs(LAGS - lag).argmin())
+
+
 class LagEstimate:
-    """Gathers `correlations`, and changes its mind only when another lag is clearly better.
+    """Gathers `correlations`, and changes its mind only when one other lag, and no second, is clearly better.
 
     Attributes:
         lag: Nanoseconds.
@@ -67,38 +98,52 @@ class LagEstimate:
         match: The typical correlation at the best lag.
     """
 
-    def __init__(self, memory: float = _MEMORY) -> None:
+    def __init__(self, memory: float = _MEMORY, lag: int = 0) -> None:
         self._memory = memory
-        self._likelihood = np.zeros((2, len(LAGS)))  # For each polarity.
+        self._likelihood = np.zeros((2, len(LAGS)))
         self._weight = 0.0
-        self.lag, self.inverted, self.match = 0, False, 0.0
+        self.lag, self.inverted, self.match = lag, False, 0.0
 
     @property
     def is_clear(self) -> bool:
-        return self.match >= _LEAST_MATCH
+        return self.match >= LEAST_MATCH
+
+    @property
+    def is_unique(self) -> bool:
+        return is_only_answer(self._likelihood, *self._best)
+
+    @property
+    def _best(self) -> tuple[int, int]:
+        return divmod(int(self._likelihood.argmax()), len(LAGS))
 
     def add(self, correlation: Array) -> None:
-        fits = np.clip([correlation, -correlation], 0, 0.97)
-        if fits.max() < _LEAST_MATCH / 2:
+        if np.abs(correlation).max() < LEAST_MATCH / 2:
             return  # Nothing moved, which says nothing against what is known.
-        self._likelihood = self._memory * self._likelihood - np.log1p(-(fits**2))
+        self._likelihood = self._memory * self._likelihood + likelihoods(correlation)
         self._weight = self._memory * self._weight + 1
-        inverted, best = divmod(int(self._likelihood.argmax()), len(LAGS))
-        curve = self._likelihood[inverted]
-        self.match = float(np.sqrt(-np.expm1(-curve[best] / self._weight)))
-        gain = curve[best] - np.interp(self.lag, LAGS, self._likelihood[int(self.inverted)])
+        inverted, best = self._best
+        self.match = typical_match(self._likelihood[inverted, best] / self._weight)
+        gain = self._likelihood[inverted, best] - likelihood_at(self._likelihood, self.lag, self.inverted)
         # One interval alone must be very sure, and a repetitive motion can fake the opposite polarity.
-        needed = _CLEAR_GAIN * (2.5 if self._weight < 1.5 else 1) * (5 if inverted != self.inverted else 1)
-        if 0 <= LAGS[best] <= _SENSOR_DELAY and inverted == self.inverted:
-            needed = _SLIGHT_GAIN
-        if self.is_clear and gain > needed and 0 < best < len(LAGS) - 1:
+        needed = CLEAR_GAIN * (2.5 if self._weight < 1.5 else 1) * (5 if inverted != self.inverted else 1)
+        if is_usual(LAGS[best]) and inverted == self.inverted:
+            needed = SLIGHT_GAIN
+        if self.is_clear and gain > needed and 0 < best < len(LAGS) - 1 and self.is_unique:
             self.lag, self.inverted = self.best_lag, bool(inverted)
 
     @property
     def best_lag(self) -> int:
         """The likeliest lag, however slight its lead."""
-        inverted, best = divmod(int(self._likelihood.argmax()), len(LAGS))
+        inverted, best = self._best
         if not 0 < best < len(LAGS) - 1:
             return self.lag
         before, at, after = self._likelihood[inverted, best - 1 : best + 2]
         return round(LAGS[best] + MILLISECOND * (after - before) / (2 * (2 * at - before - after) + 1e-12))
+
+
+def likelihood_at(likelihood: Array, lag: int, inverted: bool) -> float:
+    return float(np.interp(lag, LAGS, likelihood[int(inverted)]))
+
+
+def is_usual(lag: int) -> bool:
+    return bool(0 <= lag <= _SENSOR_DELAY)

@@ -23,7 +23,7 @@ from evfi_ros.events.voxels import fill_voxels
 from evfi_ros.events.wire import WireReader
 from evfi_ros.items import Array, Events, Size
 from evfi_ros.recordings.bag_storage import BagStorage
-from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 
 _BINS = 16
@@ -96,13 +96,13 @@ def network(name: str, case: Case, settings: Settings) -> list[Row]:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         checkpoints.store(weights := Path(folder, "random.safetensors"), name, checkpoints.build(name, {}))
-        order = Painter(settings.model_copy(update={"weights": weights})).order(case.size, colour=True)
+        spec = Renderer(settings.model_copy(update={"weights": weights})).engines.spec(case.size, colour=True)
         engines = (
-            backends.open_engine(backends.routes(settings.backend, order.weights), order),
-            backends.torch_eager(order, "cuda" if has_gpu() else "cpu"),
+            backends.open_engine(backends.routes(settings.backend, spec.weights), spec),
+            backends.torch_eager(spec, "cuda" if has_gpu() else "cpu"),
         )
-    ours, eager = seconds_each(*(partial(order.probe.run, engine) for engine in engines))
-    difference = 255 * compare(*engines, order.probe)
+    ours, eager = seconds_each(*(partial(spec.probe.run, engine) for engine in engines))
+    difference = 255 * compare(*engines, spec.probe)
     details: dict[str, float | str] = {"backend": engines[0].description, "grey levels apart": round(difference, 4)}
     size = "{}x{}".format(*case.size)
     rows = [Row(name, size, "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)]

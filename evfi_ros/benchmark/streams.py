@@ -40,11 +40,11 @@ class StreamRun:
     def __init__(self, case: Case, settings: Settings, intervals: int | None = None) -> None:
         self.items = list(case.items(intervals or _intervals(case)))
         self._arguments = vars(settings) | {"factor": case.factor}
-        self.painter = Interpolator(**self._arguments).painter
+        self.renderer = Interpolator(**self._arguments).renderer
         self.latencies: list[float] = []  # One for each frame that the last call made.
 
     def stream(self) -> Interpolator:
-        return Interpolator(self.painter, **self._arguments)
+        return Interpolator(self.renderer, **self._arguments)
 
     def __call__(self) -> None:
         stream, self.latencies = self.stream(), []
@@ -72,7 +72,7 @@ def python(case: Case, settings: Settings) -> list[Row]:
     own, peer = seconds_each(ours, lambda: deque(_flow_frames(ours.items, case.factor), 0), budget=6)
     middle, slowest = 1000 * np.percentile(ours.latencies, (50, 99))
     row = Row("Python", str(case), "frames", len(ours.latencies) / own, "optical flow", frames / peer, middle, slowest)
-    row.details["backend"] = ours.painter.backend
+    row.details["backend"] = ours.renderer.engines.description
     if not (settings.crop or settings.resize or settings.scale < 1):
         start = list(case.items(RENDERED_INTERVALS))
         errors = [_squared_error(x, case) for x in (ours.stream().run(start), _flow_frames(start, case.factor))]

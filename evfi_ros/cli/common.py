@@ -14,7 +14,7 @@ from rich.progress import Progress, TextColumn
 from rich.table import Table
 
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.stream.settings import OF_THE_PAINTER, Settings
+from evfi_ros.stream.settings import OF_THE_RENDERER, Settings
 from evfi_ros.white import white_throughout
 
 # File and topic names are never read as markup.
@@ -30,7 +30,7 @@ def flags_without(*names: str) -> Parameter:
     return flags(*(name for name in Settings.model_fields if name not in names))
 
 
-SettingFlags = Annotated[Settings, flags(*OF_THE_PAINTER)]  # For a command that needs a network but no stream.
+SettingFlags = Annotated[Settings, flags(*OF_THE_RENDERER)]  # For a command that needs a network but no stream.
 SelectionFlags = Annotated[Selection, Parameter(name="*", group="Reading")]
 Output = Annotated[Path, Parameter(name=["--output", "-o"])]
 Colour = Annotated[bool, Parameter(name=["--colour", "--color"], negative=())]

@@ -39,16 +39,16 @@ def demo(*, output: Output | None = None, force: Switch = False, settings: _Flag
         items = list(rig.record(_RATE, _KEYFRAMES, colour=True))
         events = Events.join([item for item in items if isinstance(item, Events)])
         cameras = [item for item in items if isinstance(item, Frame)]
-        stream.painter.prepare(stream.supply.show(cameras[0]))
+        stream.renderer.engines.build(stream.alignment.show(cameras[0]))
         started = time.perf_counter()
         frames = list(stream.run(with_progress(items, "interpolating", len(items))))
         speed = stream.counts["made"] / (time.perf_counter() - started)
-        rate, view = (len(frames) - 1) * SECOND / frames[-1].t, stream.supply.framing[1]
+        rate, view = (len(frames) - 1) * SECOND / frames[-1].t, stream.alignment.framing[1]
         ours, held = [], []
         for frame in with_progress(frames, "drawing", len(frames)):
             camera = view.apply(cameras[frame.t * _RATE // SECOND].image)
             if frame.synthesized:
-                truth = stream.supply.show(rig.frame(frame.t, colour=True))
+                truth = stream.alignment.show(rig.frame(frame.t, colour=True))
                 ours.append(psnr(frame.image, truth))
                 held.append(psnr(camera, truth))
             slow_score, fast_score = (f", {mean(scores):.1f} dB" if scores else "" for scores in (held, ours))
@@ -57,7 +57,7 @@ def demo(*, output: Output | None = None, force: Switch = False, settings: _Flag
                 f"events ({_SLOW_MOTION}x slow motion)",
                 f"evfi_ros: {rate:.0f} Hz{fast_score}",
             )
-            latest = stream.supply.mapped(events.between(frame.t - EVENTS_SHOWN, frame.t))
+            latest = stream.alignment.mapped(events.between(frame.t - EVENTS_SHOWN, frame.t))
             write(Frame(frame.t * _SLOW_MOTION, preview(camera, latest, frame, labels)))
     print(f"{output}: the camera ({_RATE} Hz{slow_score}) beside evfi_ros ({rate:.0f} Hz{fast_score})")
-    print(f"made {speed:.0f} frames a second on {stream.painter.backend}")
+    print(f"made {speed:.0f} frames a second on {stream.renderer.engines.description}")

@@ -79,8 +79,9 @@ def evaluate(
                     atomic_folder(pictures / f"{paths.index(path):02}_{path.stem}", force=force)
                 )
                 recording = open_recording(path, selection)
-                stream = Interpolator(first.painter, **vars(with_one_white(settings, recording)))
-                return evaluate_recording(stream, recording, skip, folder), list(recording.notes)
+                stream = Interpolator(first.renderer, **vars(with_one_white(settings, recording)))
+                scores = evaluate_recording(stream, recording, skip, folder)
+                return scores, [*recording.notes, *stream.judge.problems()]
         except EvfiError as error:
             return str(error)
 
@@ -88,7 +89,7 @@ def evaluate(
     outcomes = {path: score(path) for path in with_progress(own, "scoring", len(own))}
     outcomes = _gather(outcomes) if world > 1 else outcomes
     if rank == 0:
-        header = {"model": first.painter.weights.label.model, "mode": settings.mode, "skip": skip}
+        header = {"model": first.renderer.weights.label.model, "mode": settings.mode, "skip": skip}
         report = header | _report({str(path): outcomes[path] for path in paths})
         if as_json:
             print(json.dumps(report, indent=2))

@@ -3,9 +3,10 @@
 import logging
 from pathlib import Path
 
-from evfi_ros.cli.common import EVERYTHING, SelectionFlags, with_progress
+from evfi_ros.cli.common import DEFAULTS, EVERYTHING, SelectionFlags, with_progress
 from evfi_ros.evaluation.survey import Survey
 from evfi_ros.recordings.formats import open_recording
+from evfi_ros.stream.offset_search import search
 
 
 def info(recording: Path, /, *, selection: SelectionFlags = EVERYTHING) -> None:
@@ -16,7 +17,8 @@ def info(recording: Path, /, *, selection: SelectionFlags = EVERYTHING) -> None:
     """
     logging.getLogger("evfi_ros").setLevel(logging.ERROR)  # The warnings are listed below.
     source = open_recording(recording, selection)
-    survey = Survey(with_progress(source, recording.name, source))
+    finding = search(source, DEFAULTS)
+    survey = Survey(with_progress(source, recording.name, source), finding)
     for name, value in (
         {"recording": str(recording), "format": source.kind} | source.describe() | survey.facts()
     ).items():

@@ -23,8 +23,9 @@ from evfi_ros.errors import EvfiError
 from evfi_ros.items import SECOND, Array, Frame, Item, SyncedFrame
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.formats import Format, open_recording, output_format, writing
-from evfi_ros.stream.history import SYNC_HISTORY
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.offset_search import prepare
+from evfi_ros.stream.requests import SYNC_HISTORY
 from evfi_ros.stream.settings import Settings
 
 
@@ -58,12 +59,13 @@ def interpolate(
     stream, written = Interpolator(**arguments), Counter[str]()
 
     def adapt_info(info: Any) -> Any:
-        return for_view(info, Source(source.style, *stream.supply.framing))
+        return for_view(info, Source(source.style, *stream.alignment.framing))
 
     with writing(output, kind, force=force, source=source, adapt_info=adapt_info) as write:
+        prepare(stream, source)
         items = with_progress(source, recording.name, source)
         for frame in stream.run(items if stamps is None else _syncing(items, stream, stamps)):
-            if stream.supply.starved:
+            if stream.ordering.starved:
                 raise EvfiError(f"{recording}: its events did not fit in memory; raise --buffer-megabytes")
             if isinstance(frame, SyncedFrame) or not only_synced:
                 write(frame)
@@ -75,14 +77,17 @@ def interpolate(
     counts = stream.counts
     if stamps is not None and written["synced"] < len(stamps):
         source.note(f"{len(stamps) - written['synced']} stamps of {sync_topic} lie outside the frames, and got none")
-    if not counts["events"]:
-        source.note("has no events, so frames alone were used")
+    if counts["gaps"]:
+        longest = stream.ordering.longest_gap / SECOND
+        source.note(f"{counts['gaps']} gaps between frames, of up to {longest:.1f} s, were too long to get any frames")
     if counts["late_keyframes"]:
         source.note(f"{counts['late_keyframes']} frames were left out, because their stamps did not increase")
     print(
         f"{output} ({kind}): {written['frames']} frames, {written['made']} of them made, "
         f"in {time.perf_counter() - started:.1f} s"
     )
+    if written["made"] and (intervals := stream.judge.counts["intervals"]):
+        print(f"events were used in {100 * stream.judge.counts['with_events'] // intervals}% of {intervals} intervals")
 
 
 def _syncing(items: Iterable[Item], stream: Interpolator, stamps: Array) -> Iterator[Item]:

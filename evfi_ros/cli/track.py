@@ -25,7 +25,7 @@ def track(paths: list[Path], skip: int | None, settings: Settings, selection: Se
     def streams(settings: Settings) -> dict[str, Interpolator]:
         arguments = vars(settings) | {"factor": 1}
         first = Interpolator(**arguments)
-        if not first.painter.model.can_predict or first.painter.weights.is_onnx:
+        if not first.renderer.model.can_predict or first.renderer.weights.is_onnx:
             return {settings.mode: first}
         return {mode: Interpolator(**arguments | {"mode": mode}) for mode in ("interpolate", "predict")}
 

@@ -28,12 +28,12 @@ def default_threads(spare: int = 0) -> int:
 
 
 @dataclass
-class Order:
+class EngineSpec:
     """Everything that an engine is built from.
 
     Attributes:
         small_probe: Makes a probe that is quick to run.
-        made: The `graph` and the `plan`, once they are. Orders share them if the graph serves `any_size`.
+        made: The `graph` and the `plan`, once they are. Specs share them if the graph serves `any_size`.
     """
 
     weights: Weights
@@ -56,25 +56,25 @@ class Order:
         return self.made["graph"]
 
 
-def onnxruntime_cpu(order: Order) -> Engine:
+def onnxruntime_cpu(spec: EngineSpec) -> Engine:
     """The whole graph in FP32, which is also the reference for TensorRT."""
     from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
 
-    return OnnxRuntimeEngine(order.graph, order.probe, order.cpu_threads)
+    return OnnxRuntimeEngine(spec.graph, spec.probe, spec.cpu_threads)
 
 
-def numba_cpu(order: Order) -> Engine:
+def numba_cpu(spec: EngineSpec) -> Engine:
     """The kernels serve every size, so one check on a small picture holds for all."""
     from evfi_ros.engines.numba_engine import NumbaEngine, checked_plan
 
-    if "plan" not in order.made:
-        identity = f"{order.weights.identity} {order.mode}"
-        order.made["plan"] = checked_plan(lambda: order.graph, identity, order.small_probe())
-    return NumbaEngine(order.made["plan"], order.probe, order.cpu_threads)
+    if "plan" not in spec.made:
+        identity = f"{spec.weights.identity} {spec.mode}"
+        spec.made["plan"] = checked_plan(lambda: spec.graph, identity, spec.small_probe())
+    return NumbaEngine(spec.made["plan"], spec.probe, spec.cpu_threads)
 
 
-def torch_eager(order: Order, device: str = "cpu") -> Engine:
-    network = order.weights.network.for_mode(order.mode)
+def torch_eager(spec: EngineSpec, device: str = "cpu") -> Engine:
+    network = spec.weights.network.for_mode(spec.mode)
     import torch
 
     from evfi_ros.engines.torch_engine import EagerEngine
@@ -84,24 +84,24 @@ def torch_eager(order: Order, device: str = "cpu") -> Engine:
     return EagerEngine(network, device)
 
 
-def _torch_cuda(order: Order, *, tensorrt: bool = False) -> Engine:
-    reference = torch_eager(order, "cuda")
+def _torch_cuda(spec: EngineSpec, *, tensorrt: bool = False) -> Engine:
+    reference = torch_eager(spec, "cuda")
     from evfi_ros.engines.torch_engine import CudaGraphEngine
 
-    engine = CudaGraphEngine(order.weights.network.for_mode(order.mode), order.probe, tensorrt=tensorrt)
-    compare(engine, reference, order.probe)
+    engine = CudaGraphEngine(spec.weights.network.for_mode(spec.mode), spec.probe, tensorrt=tensorrt)
+    compare(engine, reference, spec.probe)
     return engine
 
 
-def _tensorrt(order: Order) -> Engine:
+def _tensorrt(spec: EngineSpec) -> Engine:
     from evfi_ros.engines import tensorrt_engine
 
-    if order.engine_file:
-        with blame(order.engine_file):
-            engine = tensorrt_engine.TensorRtEngine(order.engine_file.read_bytes(), order.probe)
-            compare(engine, onnxruntime_cpu(order), order.probe)
+    if spec.engine_file:
+        with blame(spec.engine_file):
+            engine = tensorrt_engine.TensorRtEngine(spec.engine_file.read_bytes(), spec.probe)
+            compare(engine, onnxruntime_cpu(spec), spec.probe)
         return engine
-    return tensorrt_engine.open_cached(order.graph, order.probe, lambda: onnxruntime_cpu(order))
+    return tensorrt_engine.open_cached(spec.graph, spec.probe, lambda: onnxruntime_cpu(spec))
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Route:
 
     backend: str
     name: str
-    open: Callable[[Order], Engine]
+    open: Callable[[EngineSpec], Engine]
     modules: tuple[str, ...] = ()
     needs_gpu: bool = False
 
@@ -128,7 +128,7 @@ def routes(backend: str, weights: Weights) -> list[Route]:
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
         Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
         Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
-        Route("torch", "torch on CUDA in FP32", lambda order: torch_eager(order, "cuda"), ("torch",), True),
+        Route("torch", "torch on CUDA in FP32", lambda spec: torch_eager(spec, "cuda"), ("torch",), True),
         Route("numba", "Numba", numba_cpu),
         Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
@@ -146,13 +146,13 @@ def routes(backend: str, weights: Weights) -> list[Route]:
     return usable
 
 
-def open_engine(remaining: list[Route], order: Order) -> Engine:
+def open_engine(remaining: list[Route], spec: EngineSpec) -> Engine:
     """Open the first route that works. Those that fail are reported, and taken off `remaining`."""
     while True:
         route = remaining[0]
         try:
             with blame(route.name):
-                return route.open(order)
+                return route.open(spec)
         except EvfiError as error:
             give_up(remaining, error)
 

@@ -5,22 +5,22 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import cv2
 import numpy as np
 
-from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
+from evfi_ros.align.evidence import REACH, Evidence
 from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.registration import Fit, register
-from evfi_ros.align.timing import LagEstimate, correlations
+from evfi_ros.align.sensor_grid import SensorGrid
+from evfi_ros.align.timing import LagEstimate
 from evfi_ros.errors import EvfiError
 from evfi_ros.evaluation.panels import draw_events, side_by_side
 from evfi_ros.items import SECOND, Array, Item, Size
-from evfi_ros.stream.intervals import supplied_keyframes
+from evfi_ros.stream.intervals import all_evidence
+from evfi_ros.stream.ordering import Ordering
 from evfi_ros.stream.settings import Settings
-from evfi_ros.stream.supply import EventSupply
 
 _MOST_EVENTS = 1_000_000  # Of an interval.
 _MOST_INTERVALS = 24
@@ -40,30 +40,21 @@ class Result:
     overlay: Array
 
 
-def _evidence(items: Iterable[Item], supply: EventSupply, patience: float) -> Iterator[Evidence]:
-    for first, second in pairwise(supplied_keyframes(items, supply, patience, shortest=SHORTEST_INTERVAL, reach=REACH)):
-        if first.original.image.shape != second.original.image.shape:
+def _of_one_size(evidence: Iterable[Evidence]) -> Iterator[Evidence]:
+    shape = None
+    for each in evidence:
+        if each.first.shape != (shape := shape or each.first.shape):
             raise EvfiError("its frames change size; choose a part with --start and --duration")
-        start, end = (supply.event_time(keyframe) for keyframe in (first, second))
-        events = supply.ring.between(start - REACH, end + REACH)
-        supply.ring.discard_before(end - REACH)
-        pictures = first.original.image, second.original.image
-        yield Evidence(*pictures, start, end, events.sample(_MOST_EVENTS), second.shown.white)
-
-
-def _liveliness(evidence: Evidence) -> float:
-    """Return in how much of the picture something moves."""
-    return float((np.abs(evidence.change(max(evidence.frame_size[0] // 100, 1))[0]) > 0.08).mean())
+        yield each
 
 
 def calibrate(items: Iterable[Item], settings: Settings) -> Result:
-    supply = EventSupply(settings)
-    evidence = heapq.nlargest(
-        _MOST_INTERVALS, (each for each in _evidence(items, supply, settings.max_wait) if len(each.events)), _liveliness
-    )
-    if not evidence or supply.event_size is None:
+    ordering = Ordering(settings)
+    intervals = _of_one_size(all_evidence(items, ordering, _MOST_EVENTS))
+    evidence = heapq.nlargest(_MOST_INTERVALS, intervals, lambda each: each.liveliness)
+    if not evidence or (event_size := ordering.alignment.event_size) is None:
         raise EvfiError("has no two frames with events between them; evfi info shows what it holds")
-    event_size, frame_size = supply.event_size, evidence[0].frame_size
+    frame_size = evidence[0].frame_size
 
     fit = Fit(np.eye(3))
     if event_size == frame_size:
@@ -85,9 +76,9 @@ def calibrate(items: Iterable[Item], settings: Settings) -> Result:
 
 
 def _timing(evidence: list[Evidence], calibration: Calibration, event_size: Size) -> LagEstimate:
-    timing, mapping = LagEstimate(memory=1), PixelMap(calibration, event_size, View.of(evidence[0].frame_size))
+    timing, grid = LagEstimate(memory=1), SensorGrid(calibration, event_size, evidence[0].frame_size)
     for each in evidence:
-        timing.add(correlations(replace(each, events=mapping(each.events))))
+        timing.add(grid.correlations(each))
     return timing
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.items import Events, Frame, Size
 from evfi_ros.stream.interpolator import Interpolator
-from evfi_ros.stream.painter import Painter
-from evfi_ros.stream.schedule import Keyframe
+from evfi_ros.stream.ordering import Keyframe
+from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 from evfi_ros.stream.warm_up import warm_up
 
@@ -42,31 +42,32 @@ class SelfGrade:
     """Predicts with `realtime` on one CPU thread, whatever the stream runs: it is the events that are judged."""
 
     def __init__(self, stream: Interpolator) -> None:
-        weights = stream.painter.weights
+        weights = stream.renderer.weights
         own = weights.label.model == "realtime" and weights.label.mode != "interpolate"
-        backend: Literal["numba", "onnxruntime"] = "numba" if stream.painter.route.backend == "numba" else "onnxruntime"
+        backend: Literal["numba", "onnxruntime"] = (
+            "numba" if stream.renderer.engines.route.backend == "numba" else "onnxruntime"
+        )
         settings = Settings(weights=weights.path if own else None, mode="predict", backend=backend, threads=1)
-        self._painter = Painter(settings, quiet=True)
-        warm_up(self._painter)
+        self._renderer = Renderer(settings, quiet=True)
         self._stream = stream
         self._latest: Keyframe | None = None
         self._grades: deque[Grade] = deque(maxlen=_REMEMBERED)
-        stream.history.spare = max(stream.history.spare, 3)
+        stream.spare_keyframes = 3
+
+    def warm_up(self) -> None:
+        warm_up(self._renderer)
 
     def sample(self) -> Callable[[], None] | None:
         """Copy what is needed to score the latest keyframe, and return the work, which any one thread may do."""
-        stream, supply = self._stream, self._stream.supply
-        keyframes = [each for each in stream.history.keyframes if stream.has_events_until(each.t)][-3:]
+        ordering = self._stream.ordering
+        keyframes = [each for each in ordering.keyframes if ordering.has_events_until(each.t)][-3:]
         if len(keyframes) < 3 or keyframes[-1] is self._latest:
             return None
-        self._latest, times = keyframes[-1], [supply.event_time(keyframe) for keyframe in keyframes]
-        if not times[0] < times[1] < times[2]:
-            return None
+        self._latest, times = keyframes[-1], ordering.event_times(keyframes)
         white = keyframes[-1].shown.white
         frames = [Frame(t, keyframe.shown.image, white=white) for t, keyframe in zip(times, keyframes, strict=True)]
         x, y, (width, height) = _busiest_part(frames[1], frames[2])
-        events = supply.ring.between(times[0], times[2]) if supply.calibration else Events.none()
-        events = supply.mapped(events.sample(_MOST_EVENTS))
+        events = ordering.alignment.mapped(ordering.ring.between(times[0], times[2]).sample(_MOST_EVENTS))
         parts = [replace(frame, image=frame.image[y : y + height, x : x + width].copy()) for frame in frames]
         # Unsigned coordinates before the corner wrap around, to far outside.
         return lambda: self._grade(parts, replace(events, x=events.x - np.uint16(x), y=events.y - np.uint16(y)))
@@ -74,7 +75,7 @@ class SelfGrade:
     def _grade(self, frames: list[Frame], events: Events) -> None:
         *known, truth = frames
         predicted, without_events = (
-            psnr(self._painter.paint(known, given, truth.t).image, truth) for given in (events, Events.none())
+            psnr(self._renderer.render(known, given, truth.t).image, truth) for given in (events, Events.none())
         )
         change = cv2.absdiff(known[1].image, truth.image).astype(np.float32) ** 2
         floor = _NOISE**2 * max(float(np.median(change[::4, ::4])), (truth.white / 255) ** 2)

@@ -18,11 +18,12 @@ from evfi_ros.evaluation.panels import draw_error, side_by_side
 from evfi_ros.items import Array, Events, Frame, Item
 from evfi_ros.recordings.base import Recording
 from evfi_ros.recordings.pictures import encode_png
-from evfi_ros.stream.disorder import alike
+from evfi_ros.stream.frame_order import LONGEST_INTERVAL, FrameOrder, alike
 from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.intervals import intervals
-from evfi_ros.stream.schedule import LONGEST_INTERVAL
+from evfi_ros.stream.offset_search import prepare
+from evfi_ros.stream.ordering import Ordering
 from evfi_ros.white import eight_bits
 
 
@@ -76,36 +77,51 @@ class Rebuilt:
         return np.vstack([side_by_side({"truth": truth} | pictures), side_by_side({"": 0 * truth} | errors)])
 
 
-def _rebuild(stream: Interpolator, items: Iterable[Item], skip: int) -> Iterator[Frame]:
-    """Feed the stream all but the hidden frames, and yield what it makes at their times."""
-    predicts, count, times = stream.settings.mode == "predict", 0, list[int]()
+def _rebuild(stream: Interpolator, items: Iterable[Item], skip: int) -> Iterator[tuple[int, Frame]]:
+    """Feed the stream all but the hidden frames. Yield what it makes at their times, each after the restarts so far."""
+    predicts, order, count, times = stream.settings.mode == "predict", FrameOrder(), 0, list[int]()
+
+    def made(frames: Iterable[Frame]) -> Iterator[tuple[int, Frame]]:
+        return ((stream.counts["restarts"], frame) for frame in frames if frame.synthesized)
+
     for item in items:
-        if isinstance(item, Frame):
-            if times and item.t <= times[-1]:
-                continue
-            count, times = count + 1, [*times, item.t]
+        if isinstance(item, Events):
+            yield from made(stream.process(item))
+            continue
+        for frame in order.take(item):
+            if times and frame.t <= times[-1]:
+                stream.ordering.frames.expect_restart()
+                count, times = 0, []
+            count, times = count + 1, [*times, frame.t]
             if not predicts and (count - 1) % (skip + 1):
                 continue
             # A prediction must not see the frame that it stands for, so it is asked for just before it.
-            wanted = [item.t - 1] * (count > 2) if predicts else times[1:-1]
+            wanted = [frame.t - 1] * (count > 2) if predicts else times[1:-1]
             for t in wanted:
-                if not stream.painter.model.midpoint_only or nearest_eighth(times[0], item.t, t):
+                if not stream.renderer.model.midpoint_only or nearest_eighth(times[0], frame.t, t):
                     stream.request(t)
-            times = [item.t]
-        yield from (frame for frame in stream.process(item) if frame.synthesized)
-    yield from (frame for frame in stream.flush() if frame.synthesized)
+            times = [frame.t]
+            yield from made(stream.process(frame))
+    yield from made(stream.flush())
 
 
 def rebuilt_frames(stream: Interpolator, recording: Recording, skip: int, skipped: Counter[str]) -> Iterator[Rebuilt]:
     """Yield the hidden frames of a recording, and count those that cannot be scored into `skipped`."""
-    predicts, name = stream.settings.mode == "predict", stream.painter.weights.label.model
+    predicts, name = stream.settings.mode == "predict", stream.renderer.weights.label.model
+    prepare(stream, recording)
+    ordering = Ordering(stream.settings)
+    ordering.alignment.correct(stream.alignment.found_offset, swap_axes=stream.alignment.swaps_axes)
     for_model, for_baselines = itertools.tee(recording)
     made = _rebuild(stream, for_model, skip)
     ahead: Frame | None = None
+    reached, count = (-1, 0), 0
     window: deque[tuple[Events, Frame]] = deque(maxlen=3 if predicts else skip + 2)
     # Measured on every frame, so that a lead is never owed to a better alignment than the baselines had.
-    for count, interval in enumerate(intervals(for_baselines, stream.settings, align=stream.settings.auto_align)):
-        window.append(interval)
+    for events, latest, _ in intervals(for_baselines, ordering, align=stream.settings.auto_align):
+        if window and latest.t <= window[-1][1].t:
+            window.clear()
+        count = count + 1 if window else 0
+        window.append((events, latest))
         if len(window) != window.maxlen or (not predicts and count % (skip + 1)):
             continue
         frames = [frame for _, frame in window]
@@ -115,19 +131,21 @@ def rebuilt_frames(stream: Interpolator, recording: Recording, skip: int, skippe
         for position, truth in enumerate(hidden, start=1):
             if (
                 fault is None
-                and stream.painter.model.midpoint_only
+                and stream.renderer.model.midpoint_only
                 and not nearest_eighth(frames[0].t, frames[-1].t, truth.t)
             ):
                 skipped["these weights reach only eighths of an interval"] += 1
                 continue
-            while fault is None and (ahead is None or ahead.t < truth.t - predicts) and (following := next(made, None)):
-                ahead = following
-            if fault or ahead is None or ahead.t != truth.t - predicts:
+            wanted = ordering.counts["restarts"], truth.t - predicts
+            while fault is None and reached < wanted and (following := next(made, None)):
+                reached, ahead = (following[0], following[1].t), following[1]
+            if fault or ahead is None or reached != wanted:
                 skipped[fault or "the model made no frame"] += 1
                 continue
             baselines = classical.all(truth.t)
             pictures = {name: ahead.image} | {method: baselines[method] for method in METHODS if method in baselines}
             yield Rebuilt(truth, pictures, predicts or position == (skip + 1) // 2)
+    deque(made, 0)  # The judge sees the end too.
 
 
 def _fault(recording: Recording, frames: list[Frame]) -> str | None:

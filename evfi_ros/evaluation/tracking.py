@@ -178,7 +178,7 @@ def _score_clip(
     hidden = {frame.t for index, frame in enumerate(camera) if index % step}
     slow = [item for item in clip if isinstance(item, Events) or item.t not in hidden]
     ours = {name: _ours(stream, slow, sorted(hidden), latency) for name, stream in streams.items()}
-    fast = [next(iter(streams.values())).supply.show(frame) for frame in camera]
+    fast = [next(iter(streams.values())).alignment.show(frame) for frame in camera]
     sources = {
         "slow": Source(fast[::step], [frame.t for frame in fast[::step]]),
         "flow": _flow(fast, step, latency),

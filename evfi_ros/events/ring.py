@@ -33,6 +33,7 @@ class EventRing:
         self.capacity = max(int(megabytes * 2**20) // BYTES_AN_EVENT, 2)
         self.overflowed = 0
         self.whole_from: int | None = None  # Events before this time have been lost to overflow.
+        self.kept_from: int | None = None  # And those before this one have been discarded.
         self._columns = _untouched_columns(self.capacity)
         self._start = self._end = self._furthest = self._busy_at = 0
         self.newest: int | None = None  # It outlives the event that set it.
@@ -42,7 +43,7 @@ class EventRing:
 
     def clear(self) -> None:
         self._start = self._end = 0
-        self.newest = self.whole_from = None
+        self.newest = self.whole_from = self.kept_from = None
 
     def add(self, events: Events) -> None:
         """Take a batch that is sorted by time. One that overlaps what is held is merged in."""
@@ -87,6 +88,13 @@ class EventRing:
 
     def discard_before(self, t: int) -> None:
         self._start = self._index(t)
+        self.kept_from = t if self.kept_from is None else max(self.kept_from, t)
+
+    def discard_from(self, t: int) -> int:
+        """Drop the events at and after `t`, and return how many they were."""
+        held, self._end = len(self), self._index(t)
+        self.newest = int(self._columns[0][self._end - 1]) if len(self) else None
+        return held - len(self)
 
     def _index(self, t: int) -> int:
         return self._start + int(np.searchsorted(self._columns[0][self._start : self._end], t))

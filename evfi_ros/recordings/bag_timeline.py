@@ -14,8 +14,7 @@ from evfi_ros.events.wire import WireReader
 from evfi_ros.items import SECOND, Frame
 from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.bag_storage import Message
-from evfi_ros.stream.disorder import CERTAIN_RESTART
-from evfi_ros.stream.schedule import LONGEST_INTERVAL
+from evfi_ros.stream.frame_order import CERTAIN_RESTART, LONGEST_INTERVAL
 
 _NEVER = 1 << 63
 _FURTHEST_INFO = 2 * SECOND  # Between recording an image and recording the `camera_info` with its stamp.

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from evfi_ros.errors import EvfiError, blame
+from evfi_ros.events.gaps import sure_end
 from evfi_ros.items import SECOND, Array, Events, Frame, Item
 from evfi_ros.recordings.image_messages import ImageStyle
 
@@ -123,7 +124,7 @@ def merged(frames: Iterator[Frame], batches: Iterator[Events]) -> Iterator[Item]
     """Interleave frames and events that are stored apart, on one clock."""
     frame = next(frames, None)
     for events in map(Events.in_time_order, batches):
-        while frame is not None and len(events) and frame.t <= events.t[-1]:
+        while frame is not None and len(events) and frame.t <= sure_end(events):
             before = int(np.searchsorted(events.t, frame.t))
             yield from (events[:before], frame)
             events, frame = events[before:], next(frames, None)
@@ -157,7 +158,7 @@ def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
             before = int(np.searchsorted(events.t, t - shift))
             if not before and len(events):
                 yield frames.popleft()
-            elif before == len(events) or shift:
+            elif before == len(events) or shift or sure_end(events) < t:
                 yield batches.popleft()
             else:
                 yield events[:before]

@@ -34,7 +34,8 @@ class Input:
         node: The subscriber.
         topic: Before remapping.
         types: The message types that can be used, the usual one first. None for any that begins with a stamp.
-        take: Called with the type and the bytes of each message, on a thread of this topic's own.
+        take: Called with the type, the bytes and the arrival of each message, on a thread of this topic's own.
+        on_error: Called with whatever that thread raises.
         depth: Of the queue.
         reliable: Be reliable where every publisher is, since large best-effort messages get lost.
         latched: Also get the message that a latching publisher sent before.
@@ -48,7 +49,8 @@ class Input:
         node: Node,
         topic: str,
         types: Sequence[str] | None,
-        take: Callable[[str, bytes], None],
+        take: Callable[[str, bytes, float], None],
+        on_error: Callable[[Exception], None],
         *,
         depth: int,
         reliable: bool,
@@ -56,6 +58,7 @@ class Input:
     ) -> None:
         self._node, self._topic, self._types, self._take = node, topic, types, take
         self._depth, self._reliable, self._latched = depth, reliable, latched
+        self._on_error = on_error
         self.name = node.resolve_topic_name(topic)
         self.problem: str | None = None
         self._receiver: Receiver | None = None
@@ -110,7 +113,7 @@ class Input:
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
-        self._receiver = Receiver(self._node, message, self._topic, qos, partial(self._take, kind))
+        self._receiver = Receiver(self._node, message, self._topic, qos, partial(self._take, kind), self._on_error)
         self._terms = kind, reliable, latched
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,8 +14,8 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from evfi_ros.engines.backends import default_threads
-from evfi_ros.errors import EvfiError, blame, explained
-from evfi_ros.events.messages import EVENT_TYPES, compile_decoders
+from evfi_ros.errors import EvfiError, blame, explained, one_line
+from evfi_ros.events.messages import EVENT_TYPES
 from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import IMAGE_TYPES
 from evfi_ros.ros import memory, parameters
@@ -22,11 +23,11 @@ from evfi_ros.ros.diagnostics import Report
 from evfi_ros.ros.inputs import Input
 from evfi_ros.ros.options import NodeOptions
 from evfi_ros.ros.outputs import CameraPublisher
+from evfi_ros.ros.pipeline import Pipeline
 from evfi_ros.ros.worker import Worker
-from evfi_ros.stream.history import SYNC_HISTORY
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.requests import SYNC_HISTORY
 from evfi_ros.stream.settings import LIVE, Settings
-from evfi_ros.stream.warm_up import warm_up
 
 _log = logging.getLogger(__name__)
 _LOOK_EVERY = 0.1  # Seconds between looks at publishers and subscribers.
@@ -50,7 +51,7 @@ class InterpolatorNode(LifecycleNode):
         self._output = CameraPublisher(self, "interpolated/", extras=True)
         self._synced = CameraPublisher(self, "interpolated/synced/") if self._options.sync_topic else self._output
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._stream: Interpolator | None = None
+        self._pipeline: Pipeline | None = None
         self._worker: Worker | None = None
         self._inputs: dict[str, Input] = {}
         self._steady_timers: list[Any] = []
@@ -58,10 +59,8 @@ class InterpolatorNode(LifecycleNode):
         self.add_on_set_parameters_callback(self._on_parameters)
 
     def start(self) -> None:
-        if self._options.autostart:
-            if self.trigger_configure() != _SUCCESS:
-                raise EvfiError(self._failure or "could not be configured")
-            self.trigger_activate()
+        if self._options.autostart and not (self.trigger_configure() == _SUCCESS == self.trigger_activate()):
+            raise EvfiError(self._failure or "could not be started")
 
     def is_running(self) -> bool:
         return True
@@ -76,35 +75,43 @@ class InterpolatorNode(LifecycleNode):
         self._worker, self._inputs, self._steady_timers = None, {}, []
 
     def on_configure(self, state: LifecycleState) -> Any:
-        try:
-            settings = parameters.values(self, Settings)
-            with explained():
-                settings["history"] = max(Settings(**settings).history, SYNC_HISTORY * bool(self._options.sync_topic))
-            # One core is left to DDS and the drivers: the network's threads would spin while they wait for it.
-            self._stream = Interpolator(**settings | {"threads": settings["threads"] or default_threads(spare=1)})
-        except EvfiError as error:
-            self._failure = str(error)
-            if not self._options.autostart:
-                _log.error("%s", error)
-            return _FAILURE
-        compile_decoders()
-        warm_up(self._stream.painter)
-        if not self._stream.pace.rate:
-            self.set_parameters([Parameter("factor", value=self._stream.pace.factor)])
-        return _SUCCESS
+        return self._transition(self._configure)
 
     def on_activate(self, state: LifecycleState) -> Any:
-        assert self._stream is not None
-        self._stream.discard()
-        self._worker = worker = Worker(self._stream, self._options, self._output.publish, self._synced.publish)
+        return self._transition(self._activate)
+
+    def _transition(self, work: Callable[[], None]) -> Any:
+        """rclpy would swallow an exception, and log nothing."""
+        try:
+            work()
+        except Exception as error:
+            self._failure = str(error) if isinstance(error, EvfiError) else f"{type(error).__name__}: {one_line(error)}"
+            if not self._options.autostart:
+                _log.error("%s", self._failure)
+            self.stop()
+            return _FAILURE
+        return _SUCCESS
+
+    def _configure(self) -> None:
+        settings = parameters.values(self, Settings)
+        with explained():
+            settings["history"] = max(Settings(**settings).history, SYNC_HISTORY * bool(self._options.sync_topic))
+        # One core is left to DDS and the drivers: the network's threads would spin while they wait for it.
+        stream = Interpolator(**settings | {"threads": settings["threads"] or default_threads(spare=1)})
+        self._pipeline = Pipeline(stream, self._options)
+        if not stream.settings.rate:
+            self.set_parameters([Parameter("factor", value=stream.factor)])
+
+    def _activate(self) -> None:
+        assert self._pipeline is not None
+        self._worker = worker = Worker(self._pipeline, self._output.publish, self._synced.publish)
         self._report, self._reports_with_problem = Report(worker), 0
-        self._inputs = {
-            "images": Input(self, "image_raw", IMAGE_TYPES, worker.take, depth=30, reliable=True),
-            "events": Input(self, "events", EVENT_TYPES, worker.take, depth=1000, reliable=False),
-            "info": Input(self, "camera_info", [CAMERA_INFO], self._on_info, depth=1, reliable=True, latched=True),
-        }
+        worker.start()
+        self._listen("images", "image_raw", IMAGE_TYPES, worker.inbox.put_image, depth=30, reliable=True)
+        self._listen("info", "camera_info", [CAMERA_INFO], self._on_info, depth=1, reliable=True, latched=True)
         if topic := self._options.sync_topic:
-            self._inputs["sync"] = Input(self, topic, None, worker.take_stamp, depth=200, reliable=True)
+            self._listen("sync", topic, None, worker.take_stamp, depth=200, reliable=True)
+        self._look_around()
         # On a steady clock, so that they also run while simulated time stands still.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         self._steady_timers = [
@@ -112,8 +119,11 @@ class InterpolatorNode(LifecycleNode):
             self.create_timer(1.0, self._diagnose, clock=steady),
             self.create_timer(1.0, memory.trim, clock=steady),
         ]
-        _log.info("active: %s and %s in", self._inputs["images"].name, self._inputs["events"].name)
-        return _SUCCESS
+        _log.info("active: %s and %s in", self._inputs["images"].name, self.resolve_topic_name("events"))
+
+    def _listen(self, name: str, topic: str, types: Any, take: Callable[[str, bytes, float], None], **qos: Any) -> None:
+        assert self._pipeline is not None
+        self._inputs[name] = Input(self, topic, types, take, self._pipeline.faults.report, **qos)
 
     def on_deactivate(self, state: LifecycleState) -> Any:
         self.stop()
@@ -121,25 +131,21 @@ class InterpolatorNode(LifecycleNode):
 
     def on_cleanup(self, state: LifecycleState) -> Any:
         self.stop()
-        self._stream = None
+        self._pipeline = None
         return _SUCCESS
 
     on_shutdown = on_error = on_cleanup
 
-    def _on_info(self, _: str, data: bytes) -> None:
-        try:
-            self._output.take_info(data)
-            self._synced.take_info(data)
-        except EvfiError as error:
-            if self._worker:
-                self._worker.complain(error)
+    def _on_info(self, _kind: str, data: bytes, _arrival: float) -> None:
+        self._output.take_info(data)
+        self._synced.take_info(data)
 
     def _on_parameters(self, changed: list[Any]) -> Any:
         fields = Settings.model_fields
         changes = {p.name: parameters.as_setting(fields[p.name], p.value) for p in changed if p.name in fields}
         try:
-            if self._stream:
-                self._stream.changed(**changes)
+            if self._pipeline:
+                self._pipeline.stream.changed(**changes)
                 self._update(changes)
             else:
                 with explained():
@@ -151,21 +157,26 @@ class InterpolatorNode(LifecycleNode):
         return SetParametersResult(successful=True)
 
     def _update(self, changes: dict[str, Any]) -> None:
-        assert self._stream is not None
-        update = partial(self._stream.update, **changes)
+        assert self._pipeline is not None
+        update = partial(self._pipeline.stream.update, **changes)
         if self._worker:
-            self._worker.call(update)
+            self._worker.inbox.call(update)
         else:
             update()
 
     def _look_around(self) -> None:
-        assert self._stream is not None
+        assert self._pipeline is not None
+        assert self._worker is not None
+        # Unwanted events would still cost both ends their transport, and a player would start too soon.
+        if not self._worker.wants_events and "events" in self._inputs:
+            self._inputs.pop("events").close()
+        elif self._worker.wants_events and "events" not in self._inputs:
+            self._listen("events", "events", EVENT_TYPES, self._worker.inbox.put_events, depth=1000, reliable=False)
         for topic in self._inputs.values():
             topic.follow()
-        if self._worker:
-            self._worker.draws_preview = self._output.preview_is_wanted
-        wanted = self._stream.painter.model.has_confidence and self._output.confidence_is_wanted
-        if wanted != self._stream.settings.confidence:
+        self._worker.outbox.draws_preview, stream = self._output.preview_is_wanted, self._pipeline.stream
+        wanted = stream.renderer.model.has_confidence and self._output.confidence_is_wanted
+        if wanted != stream.settings.confidence:
             self._update({"confidence": wanted})
 
     def _diagnose(self) -> None:
@@ -174,7 +185,7 @@ class InterpolatorNode(LifecycleNode):
             level=DiagnosticStatus.WARN if problems else DiagnosticStatus.OK,
             name=f"{self.get_fully_qualified_name()}: stream",
             message="; ".join(problems) or "ok",
-            hardware_id=self._inputs["events"].name,
+            hardware_id=self.resolve_topic_name("events"),
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )
         array = DiagnosticArray(status=[status])

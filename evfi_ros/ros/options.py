@@ -18,7 +18,10 @@ class NodeOptions(BaseModel):
         0.1, gt=0, le=10, description="Seconds without events after which the scene is taken to be still."
     )
     max_latency: float = Field(
-        0.5, gt=0, le=3600, description="Seconds of backlog at which fewer frames are made; a fifth of it in `predict`."
+        0.5,
+        gt=0,
+        le=3600,
+        description="Most seconds from input to output; a tenth of it in `predict`. Work is shed to hold it.",
     )
 
 

@@ -12,9 +12,10 @@ from statistics import median
 from evfi_ros.items import SECOND
 
 _CATCH_UP = 0.97  # Slightly short gaps use up any delay that one late frame left behind.
+_LONGEST_STALL = 0.1  # Seconds.
 
 
-class Rhythm:
+class KeyframeRate:
     """How keyframes have lately arrived: a bag may be played at any speed."""
 
     def __init__(self) -> None:
@@ -46,23 +47,30 @@ class Rhythm:
 class Pacer:
     """Runs each `publish` at its turn, on a thread that otherwise sleeps. None waits longer than one interval."""
 
-    def __init__(self, rhythm: Rhythm, on_error: Callable[[Exception], None]) -> None:
-        self._rhythm, self._on_error = rhythm, on_error
+    def __init__(self, rate: KeyframeRate, on_error: Callable[[Exception], None]) -> None:
+        self._rate, self._on_error = rate, on_error
         self._queue: queue.SimpleQueue[tuple[float, Callable[[], None]] | None] = queue.SimpleQueue()
         self._last: tuple[int, float] | None = None
+        self._present_due: float | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="evfi pacer", daemon=True)
         self._thread.start()
 
-    def __len__(self) -> int:
-        return self._queue.qsize()
+    @property
+    def overdue(self) -> float:
+        """Seconds by which the frame that is being published has missed its turn."""
+        due = self._present_due
+        return 0.0 if due is None else max(time.monotonic() - due, 0)
 
-    def submit(self, t: int, publish: Callable[[], None]) -> None:
+    def submit(self, t: int, publish: Callable[[], None], *, at_once: bool = False) -> None:
         due = now = time.monotonic()
-        if self._last:
-            gap = (t - self._last[0]) / SECOND * self._rhythm.slowness
-            due = min(max(self._last[1] + _CATCH_UP * gap, now), now + self._rhythm.interval)
+        if self._last and not at_once:
+            gap = (t - self._last[0]) / SECOND * self._rate.slowness
+            due = min(max(self._last[1] + _CATCH_UP * gap, now), now + self._rate.interval)
         self._last = t, due
+        # If even keyframes are too many for the subscribers, waiting makes the inbox drop them.
+        while self._queue.qsize() > 1 and self.overdue > _LONGEST_STALL and not self._stopping.wait(0.001):
+            pass
         self._queue.put((due, publish))
 
     def stop(self) -> None:
@@ -74,7 +82,9 @@ class Pacer:
         for due, publish in iter(self._queue.get, None):
             if self._stopping.wait(max(due - time.monotonic(), 0)):
                 return
+            self._present_due = due
             try:
                 publish()
             except Exception as error:
                 self._on_error(error)
+            self._present_due = None

@@ -1,32 +1,25 @@
-"""Measuring the lag and the registration while the stream runs."""
+"""Showing intervals to the alignment tracker while the stream runs, and applying its verdicts."""
 
 from __future__ import annotations
 
 import logging
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
-from evfi_ros.align.geometry import Calibration
-from evfi_ros.align.registration import Fit, register
-from evfi_ros.align.timing import LagEstimate, correlations
-from evfi_ros.items import MILLISECOND, SECOND, Array
-from evfi_ros.stream.schedule import Keyframe
-from evfi_ros.stream.supply import EventSupply
+from evfi_ros.align.timing import LEAST_MATCH
+from evfi_ros.align.tracker import AlignmentTracker, Verdict
+from evfi_ros.items import MILLISECOND, SECOND
+from evfi_ros.stream.event_judge import EventJudge
+from evfi_ros.stream.ordering import Keyframe, Ordering
 
 _log = logging.getLogger(__name__)
-_EAGER = 16  # Intervals that are all looked at; after those, one in `_REST`.
-_REST = SECOND // 2
-_FEWEST_TO_REGISTER, _MOST_TO_REGISTER = 3, 8
-_LONGEST_PAUSE = 40  # Looks between two attempts to register.
-_SMALLEST_SIDE = 48
-_EVENTS_FOR_LAG, _EVENTS_FOR_SEARCH = 250_000, 1_000_000
+_REST = SECOND // 2  # Between looks while all is well,
+_OTHER_MOTION = 1.5  # unless the event rate changes by this factor.
+_LONG_INTERVAL = SECOND // 10
+_EVENTS_TO_CHECK, _EVENTS_TO_SEARCH = 250_000, 1_000_000
 
 
 def _at_once(work: Callable[[], Any]) -> Future[Any]:
@@ -35,128 +28,111 @@ def _at_once(work: Callable[[], Any]) -> Future[Any]:
     return future
 
 
+def evidence_of(ordering: Ordering, first: Keyframe, second: Keyframe, most: int, reach: int = REACH) -> Evidence:
+    """Return a copy of what lies between two keyframes and `reach` around, as it would be with no lag taken out."""
+    start, end = (t - ordering.alignment.lag for t in ordering.event_times([first, second]))
+    events = ordering.ring.between(start - reach, end + reach).sample(most)
+    return Evidence(first.original.image, second.original.image, start, end, events, second.shown.white)
+
+
 class AutoAlign:
-    """Changes the supply's alignment once the evidence is clear, and never before.
+    """Looks only at data that the next frame must wait for anyway, so it does not matter which topic is ahead.
 
     Attributes:
         run: Starts a piece of work. The node gives it a thread; by default it is done at once.
     """
 
-    def __init__(self, supply: EventSupply, *, predicts: bool, registers: bool) -> None:
+    def __init__(self, ordering: Ordering, judge: EventJudge, *, predicts: bool) -> None:
+        self._predicts = predicts
         self.run: Callable[[Callable[[], Any]], Future[Any]] = _at_once
-        self._supply, self._predicts, self._registers = supply, predicts, registers
-        self._forget()
-
-    def _forget(self) -> None:
-        self._sizes = self._supply.event_size, self._supply.frame_size
-        self._timing, self._inverted = LagEstimate(), False
-        self._evidence: deque[Evidence] = deque(maxlen=_MOST_TO_REGISTER)
-        self._registered = not self._registers
-        self._looks, self._next_attempt = 0, _FEWEST_TO_REGISTER
-        self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
-        self._supply.lag = 0
-        self.restart()
-
-    def restart(self) -> None:
-        self._keyframes: deque[Keyframe] = deque()
-        self._not_before: int | None = None
+        self._ordering, self._alignment, self._judge = ordering, ordering.alignment, judge
+        self._rig: tuple[object, ...] = ()
+        self._tracker: AlignmentTracker | None = None
+        self._verdict = Verdict(None)
+        self._look: Future[Verdict] | None = None
+        self._first: Keyframe | None = None  # Of the next interval.
+        self._looked_at, self._event_rate = 0, 0.0
 
     @property
     def status(self) -> str:
-        if not self._timing.is_clear:
+        verdict = self._verdict
+        if verdict.typical < LEAST_MATCH:
             return "too little motion so far, or events that do not match the frames"
-        return f"events match frames at {self._timing.match:.2f}, and come {self._timing.lag / MILLISECOND:.1f} ms late"
+        return f"events match frames at {verdict.typical:.2f}, and come {verdict.lag / MILLISECOND:.1f} ms late"
 
     @property
-    def needs_events_from(self) -> float:
-        return self._sensor_time(self._keyframes[0]) - REACH if self._keyframes else np.inf
+    def needs_from(self) -> int | None:
+        return self._first.t if self._first in self._ordering.keyframes else None
 
-    def _sensor_time(self, keyframe: Keyframe) -> int:
-        return self._supply.event_time(keyframe) - self._supply.lag
-
-    def observe(self, keyframes: Sequence[Keyframe], known_until: int) -> None:
+    def observe(self, known_until: int, *, may_look: bool = True) -> None:
         """Learn from what has happened up to `known_until`. Most calls find nothing to do."""
-        if self._sizes != (self._supply.event_size, self._supply.frame_size):
-            self._forget()
-        for keyframe in keyframes:
-            if keyframe.t <= known_until and (self._not_before is None or keyframe.t >= self._not_before):
-                self._keyframes.append(keyframe)
-                self._not_before = keyframe.t + SHORTEST_INTERVAL
+        ordering, alignment, keyframes = self._ordering, self._alignment, self._ordering.keyframes
+        if self._rig != (rig := (alignment.given, alignment.event_size, alignment.frame_size)):
+            self._rig, self._tracker, self._look, self._verdict, alignment.lag = rig, None, None, Verdict(None), 0
         self._collect()
-        while len(self._keyframes) > 1 and self._is_over(self._keyframes[1].t, known_until):
-            first = self._keyframes.popleft()
-            if not self._jobs:
-                self._look(first, self._keyframes[0])
-            if self._looks >= _EAGER:
-                self._not_before = max(self._keyframes[-1].t, first.t + _REST) + 1
-                self._keyframes.clear()
+        may_look &= ordering.ring.newest is not None
+        first = self._first if self._first and self._first in keyframes else keyframes[0]
+        while (index := ordering.index_at(first.t + SHORTEST_INTERVAL - 1) + 1) < len(keyframes):
+            second = keyframes[index]
+            if may_look and self._tracker is None and second.t <= known_until:
+                self._glance(first, second)
+            needed = second.t + max(REACH - alignment.lag, 0)
+            if needed > known_until or (may_look and not ordering.has_events_until(needed)):
+                break
+            if may_look and self._look is None:
+                self._consider(first, second)
+            first = second
+        self._first = first
 
-    @property
-    def _hurries(self) -> bool:
-        """Whether to look at an interval before its frames are made, without waiting for the events after it.
+    def _glance(self, first: Keyframe, second: Keyframe) -> None:
+        """Between slow keyframes a full proof takes long, so the first interval is looked at before it is used."""
+        if second.t - first.t >= _LONG_INTERVAL and self._alignment.given and self._ordering.has_events_until(second.t):
+            evidence = evidence_of(self._ordering, first, second, _EVENTS_TO_CHECK, reach=0)
+            self._start(self._own_tracker().glance, evidence)
 
-        The events around its start tell the lag well enough, but a search for the registration needs them all.
-        """
-        return self._supply.calibration is not None and (self._timing.is_clear or self._looks < _FEWEST_TO_REGISTER - 1)
-
-    def _is_over(self, t: int, known_until: int) -> bool:
-        needed = t + REACH - self._supply.lag
-        if self._predicts:
-            return needed <= known_until
-        return self._supply.complete(t if self._hurries else needed) or known_until > needed + SECOND
-
-    def _look(self, first: Keyframe, second: Keyframe) -> None:
-        supply, start, end = self._supply, self._sensor_time(first), self._sensor_time(second)
-        raw = supply.ring.between(start - REACH, end + REACH)
-        if not len(raw) or end <= start or supply.event_size is None:
+    def _consider(self, first: Keyframe, second: Keyframe) -> None:
+        alignment, (start, end) = self._alignment, self._ordering.event_times([first, second])
+        rate = len(self._ordering.ring.between(start, end)) / (end - start)
+        is_same_motion = self._event_rate / _OTHER_MOTION < rate < self._event_rate * _OTHER_MOTION
+        rest = _REST if is_same_motion else _REST // 8
+        if not rate or (self._verdict.is_settled and 0 <= first.t - self._looked_at < rest):
             return
-        self._looks += 1
-        white = second.shown.white
-        if supply.calibration:
-            mapped = supply.mapped(raw).sample(_EVENTS_FOR_LAG)
-            evidence = Evidence(first.shown.image, second.shown.image, start, end, mapped, white)
-            self._start(partial(correlations, evidence), self._take_correlations)
-        if not self._registered and min(*supply.event_size, *first.original.size) >= _SMALLEST_SIDE:
-            # Checking a registration takes fewer events than finding one.
-            sample = raw.sample(_EVENTS_FOR_LAG if supply.calibration else _EVENTS_FOR_SEARCH)
-            self._evidence.append(Evidence(first.original.image, second.original.image, start, end, sample, white))
-            if self._looks >= self._next_attempt:
-                self._next_attempt = self._looks + min(self._looks, _LONGEST_PAUSE)
-                guess = Fit(supply.calibration.homography, self._timing.lag) if supply.calibration else None
-                self._start(partial(register, list(self._evidence), supply.event_size, guess), self._take_fit)
+        self._looked_at, self._event_rate = first.t, rate
+        most = _EVENTS_TO_CHECK if alignment.calibration else _EVENTS_TO_SEARCH
+        self._start(self._own_tracker().examine, evidence_of(self._ordering, first, second, most))
 
-    def _start(self, work: Callable[[], Any], take: Callable[[Any], None]) -> None:
-        self._jobs.append((self.run(work), take))
+    def _own_tracker(self) -> AlignmentTracker:
+        if self._tracker is None:
+            given, event_size, (frame_size, _) = (
+                self._alignment.given,
+                self._alignment.event_size,
+                self._alignment.framing,
+            )
+            self._tracker = AlignmentTracker(given, event_size or frame_size, frame_size, predicts=self._predicts)
+        return self._tracker
+
+    def _start(self, look: Callable[[Evidence], Verdict], evidence: Evidence) -> None:
+        self._look = self.run(partial(look, evidence))
         self._collect()
 
     def _collect(self) -> None:
-        while self._jobs and self._jobs[0][0].done():
-            future, take = self._jobs.popleft()
-            take(future.result())
-
-    def _take_correlations(self, correlation: Array) -> None:
-        self._timing.add(-correlation if self._inverted else correlation)
-        if self._timing.inverted != self._inverted and self._supply.calibration:
-            _log.info("auto_align: the events have the opposite polarity")
-            self._inverted = self._timing.inverted
-            self._supply.use(replace(self._supply.calibration, inverted=not self._supply.calibration.inverted))
-        self._apply_lag()
-
-    def _apply_lag(self) -> None:
-        lag = self._timing.lag
-        if abs(lag - self._supply.lag) > 2 * MILLISECOND:
-            _log.info("auto_align: events come %.1f ms late", lag / MILLISECOND)
-        self._supply.lag = lag
-
-    def _take_fit(self, fit: Fit) -> None:
-        if not fit.is_clear:
+        if self._look is None or not self._look.done():
             return
-        self._registered = True
-        self._evidence.clear()
-        known = self._supply.calibration
-        if known is None or known.homography is not fit.homography:
-            _log.info("auto_align: registered the event sensor; evfi calibrate would save that for the next start")
-            self._supply.use(Calibration(fit.homography, inverted=fit.correlation < 0))
-            self._timing, self._inverted = LagEstimate(), False
-            self._timing.lag = round(fit.lag)
-            self._apply_lag()
+        look, self._look, alignment = self._look, None, self._alignment
+        self._verdict = verdict = look.result()
+        self._judge.note_match(verdict.match)
+        if verdict.calibration is not alignment.calibration:
+            _log.info("auto_align: %s", self._describe(verdict))
+            alignment.use(verdict.calibration)
+            self._judge.forget_matches()
+        if abs(verdict.lag - alignment.lag) > 2 * MILLISECOND:
+            _log.info("auto_align: events come %.1f ms late", verdict.lag / MILLISECOND)
+        alignment.lag = verdict.lag
+
+    def _describe(self, verdict: Verdict) -> str:
+        new, old = verdict.calibration, self._alignment.calibration
+        if new is None or new is self._alignment.given:
+            return "took back a change that no longer fits"
+        if old is not None and new.homography is old.homography:
+            return "the events have the opposite polarity"
+        return "registered the event sensor; evfi calibrate would save that for the next start"

@@ -22,7 +22,7 @@ class Halving:
         self._made: dict[tuple[Frame, int], Frame] = {}
 
     def frame(
-        self, keyframes: Sequence[Frame], first: int, eighth: int, t: int, paint: Callable[[list[Frame], int], Frame]
+        self, keyframes: Sequence[Frame], first: int, eighth: int, t: int, render: Callable[[list[Frame], int], Frame]
     ) -> Frame:
         """Return the frame at `t`, which is about that `eighth` of the interval from `keyframes[first]`."""
         self._made = {key: frame for key, frame in self._made.items() if key[0] in keyframes}
@@ -37,7 +37,7 @@ class Halving:
             if key not in self._made or exactly not in (None, self._made[key].t):
                 step = part & -part
                 time = start + (keyframes[index + 1].t - start) * part // _EIGHTHS if exactly is None else exactly
-                self._made[key] = paint([at(position + side * step) for side in (-3, -1, 1, 3)], time)
+                self._made[key] = render([at(position + side * step) for side in (-3, -1, 1, 3)], time)
             return self._made[key]
 
         return at(_EIGHTHS * first + eighth, t)

@@ -2,54 +2,79 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from evfi_ros.align.evidence import REACH
+from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
 from evfi_ros.items import SECOND, Events, Frame, Item
-from evfi_ros.stream.auto_align import AutoAlign
-from evfi_ros.stream.schedule import Keyframe
-from evfi_ros.stream.settings import Settings
-from evfi_ros.stream.supply import EventSupply
+from evfi_ros.stream.auto_align import AutoAlign, evidence_of
+from evfi_ros.stream.event_judge import EventJudge
+from evfi_ros.stream.ordering import Break, Keyframe, Ordering
+
+_LOOK_AHEAD = SECOND // 2  # So that an alignment is proven before the interval that it is used for.
 
 
-def supplied_keyframes(
-    items: Iterable[Item], supply: EventSupply, patience: float, *, shortest: int = 1, reach: int = 0
-) -> Iterator[Keyframe]:
-    """Fill `supply`, and yield each keyframe when the events to `reach` after it are in, or `patience` seconds on.
+def keyframe_pairs(
+    items: Iterable[Item], ordering: Ordering, *, reach: int = 0, shortest: int = 1
+) -> Iterator[tuple[Keyframe | None, Keyframe]]:
+    """Yield each keyframe with the one before it in its run, while `ordering` holds their events and `reach` more.
 
-    A frame less than `shortest` after the one before is left out.
+    A keyframe less than `shortest` after the one before is left out.
     """
-    waiting, newest = deque[Keyframe](), None
+    previous: Keyframe | None = None
+
+    def ready(*, ending: bool) -> Iterator[tuple[Keyframe | None, Keyframe]]:
+        nonlocal previous
+        keyframes = ordering.keyframes
+        while (index := ordering.index_at(previous.t + shortest - 1) + 1 if previous else 0) < len(keyframes):
+            keyframe = keyframes[index]
+            if not (ending or ordering.has_events_until(keyframe.t + reach)):
+                return
+            yield previous, keyframe
+            ordering.forget_before((previous or keyframe).t - reach)
+            previous = keyframe
+
     for item in items:
-        if isinstance(item, Events):
-            if supply.restarts_with(events := item.in_time_order()):
-                supply.restart()
-            supply.add(events)
-        elif newest is None or item.t >= newest + shortest:
-            waiting.append(Keyframe(item, supply.show(item)))
-            newest = item.t
-        while waiting and (supply.complete(waiting[0].t + reach) or waiting[-1].t - waiting[0].t >= patience * SECOND):
-            yield waiting.popleft()
-    yield from waiting
+        for cause in ordering.take(item):
+            yield from ready(ending=True)
+            previous = previous if cause is Break.SENSOR_RESTART else None
+        yield from ready(ending=False)
+    ordering.finish()
+    yield from ready(ending=True)
 
 
-def intervals(items: Iterable[Item], settings: Settings, *, align: bool = False) -> Iterator[tuple[Events, Frame]]:
-    """Yield each frame with the events since the one before, on its clock and its pixels.
+def all_evidence(items: Iterable[Item], ordering: Ordering, most: int, reach: int = REACH) -> Iterator[Evidence]:
+    """Yield the intervals that have events within `reach`, with at most that many of them."""
+    for first, second in keyframe_pairs(items, ordering, reach=reach, shortest=SHORTEST_INTERVAL):
+        if first and len((evidence := evidence_of(ordering, first, second, most, reach)).events):
+            yield evidence
 
-    With `align`, the lag, registration and polarity are measured and applied as an interpolating stream does it.
-    """
-    supply, previous = EventSupply(settings), None
-    aligner = AutoAlign(supply, predicts=False, registers=settings.calibration is None) if align else None
-    for keyframe in supplied_keyframes(items, supply, settings.max_wait, reach=REACH * align):
+
+class LinedUp(NamedTuple):
+    """A frame, and the events since the one before on its clock and its pixels. `run` counts the breaks before it."""
+
+    events: Events
+    frame: Frame
+    run: int
+
+
+def intervals(items: Iterable[Item], ordering: Ordering, *, align: bool = False) -> Iterator[LinedUp]:
+    """With `align`, the lag, registration and polarity are measured as in a stream, but a little ahead."""
+    alignment, run = ordering.alignment, -1
+    # As for a prediction, which takes out all of the lag: that is what suits summed events best.
+    aligner = AutoAlign(ordering, EventJudge(ordering), predicts=True) if align else None
+    for previous, keyframe in keyframe_pairs(items, ordering, reach=_LOOK_AHEAD * align):
+        if previous is None:
+            yield LinedUp(Events.none(), keyframe.shown, run := run + 1)
+            continue
         if aligner:
-            aligner.observe([keyframe], keyframe.t)
-        start, end = (supply.event_time(each) for each in (previous or keyframe, keyframe))
-        events = Events.join([supply.window(start, end)])
-        if previous and len(events):
-            stretch = (keyframe.t - previous.t) / (end - start)
-            events = replace(events, t=previous.t + ((events.t - start) * stretch).astype("int64"))
-        supply.ring.discard_before(int(min(end - REACH, aligner.needs_events_from)) if aligner else end)
-        previous = keyframe
-        yield events, keyframe.shown
+            aligner.observe(keyframe.t + _LOOK_AHEAD - REACH)
+        start, end = ordering.event_times([previous, keyframe])
+        events = ordering.use(start, end)
+        if alignment.pixel_map:
+            alignment.pixel_map.enlist(events)
+        events, stretch = alignment.mapped(events).copy(), (keyframe.t - previous.t) / (end - start)
+        yield LinedUp(
+            replace(events, t=previous.t + ((events.t - start) * stretch).astype("int64")), keyframe.shown, run
+        )

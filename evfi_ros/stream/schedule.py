@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
 
 from evfi_ros.errors import EvfiError
-from evfi_ros.items import SECOND, Frame
+from evfi_ros.items import SECOND
+from evfi_ros.stream.frame_order import LONGEST_INTERVAL
 from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.models.base import Model
+from evfi_ros.stream.ordering import Keyframe, Ordering
+from evfi_ros.stream.requests import Requests
 
-LONGEST_INTERVAL = 3 * SECOND  # Nothing is made up across a longer gap.
 _RATE_SLACK = 0.75  # Frames. More than a half, so that jitter does not make the count flip back and forth.
 _FURTHEST_INTERVALS = 2  # Past the newest keyframe; or a second, if that is longer.
-
-
-@dataclass(eq=False)
-class Keyframe:
-    """A camera's frame, what is output for it, and its time on the event sensor's clock once that is known."""
-
-    original: Frame
-    shown: Frame
-    sensor_t: int | None = None
-
-    @property
-    def t(self) -> int:
-        return self.original.t
+_CLOSEST = 0.25  # Of a step, between a prediction and the keyframe after it.
 
 
 @dataclass(frozen=True)
@@ -40,58 +26,39 @@ class Job:
     t: int
 
 
-@dataclass
-class Pace:
-    """How many frames are wanted.
-
-    Attributes:
-        effort: The share of them that there is time for. Below 1, the rest are counted as `shed`.
-        coarsening: Steps below the usual working size, to save time.
-        requests: Further times, sorted.
-        unreachable: Requests that no keyframes were near.
-    """
+@dataclass(frozen=True)
+class Demand:
+    """How many frames are wanted, and the share of them that there is time for."""
 
     factor: int
     rate: float | None
     effort: float = 1.0
-    shed: int = 0
-    coarsening: int = 0
-    requests: list[int] = field(default_factory=list)
-    unreachable: int = 0
 
-    def drop_requests(self, up_to: int) -> None:
-        """Forget the requests that are too early to be met. A keyframe meets the one at its own time."""
-        self.unreachable += bisect_left(self.requests, up_to)
-        del self.requests[: bisect_right(self.requests, up_to)]
+
+@dataclass(frozen=True)
+class Step:
+    """What to output next: the frames of some jobs, then perhaps a keyframe. `shed` others are left out."""
+
+    jobs: list[Job] = field(default_factory=list)
+    keyframe: Keyframe | None = None
+    shed: int = 0
 
 
 class Schedule:
-    """Holds a run of keyframes, and fills `queue` with the frames to pass on and the jobs to do, in time order.
+    """Goes through one run of the ordering's keyframes.
 
-    Args:
-        model: Says how many keyframes a frame needs.
-        pace: Says how many frames to make.
-        complete: Says whether all events before a time are in.
+    Attributes:
+        planned_until: The stamp of the latest frame to output.
     """
 
-    def __init__(self, model: Model, pace: Pace, complete: Callable[[int], bool]) -> None:
-        self._model, self._pace, self._complete = model, pace, complete
-        self.keyframes: list[Keyframe] = []
-        self.queue: deque[Frame | Job] = deque()
-        self.planned_until: int | None = None
-        self._taken = 0  # Keyframes that have been queued.
+    def __init__(self, model: Model, ordering: Ordering, requests: Requests, planned_until: int | None = None) -> None:
+        self._model, self._ordering, self._keyframes, self._requests = model, ordering, ordering.keyframes, requests
+        self.planned_until = planned_until
+        self._latest: Keyframe | None = None  # The newest keyframe that has had its turn.
+        self._owed = 0.0  # Frames by which the output is behind `rate`.
 
-    def plan(self, *, ending: bool) -> bool:
-        """Queue the next step if it is ready, and return whether it was. When `ending`, nothing is waited for."""
-        raise NotImplementedError
-
-    @property
-    def waiting(self) -> list[Keyframe]:
-        return self.keyframes[self._taken :]
-
-    @property
-    def oldest_needed(self) -> int:
-        """The index of the oldest keyframe that frames still to come are made from."""
+    def take_step(self, demand: Demand, *, ending: bool) -> Step | None:
+        """Return the next step if it is ready, and move past it. When `ending`, nothing is waited for."""
         raise NotImplementedError
 
     @property
@@ -99,75 +66,83 @@ class Schedule:
         """The time up to which the next frame may depend on the data."""
         return self.planned_until
 
-    def resume_from(self, keyframes: list[Keyframe], t: int | None) -> None:
-        """Go on after `t`, with keyframes that have been output already."""
-        self.keyframes, self._taken = keyframes, len(keyframes)
-        self.planned_until = max(keyframes[-1].t, t or keyframes[-1].t)
+    @property
+    def waiting(self) -> Keyframe | None:
+        """The next keyframe to have its turn."""
+        index = self._ordering.index_at(self._latest.t) + 1 if self._latest else 0
+        return self._keyframes[index] if index < len(self._keyframes) else None
 
-    def take_jobs(self, threads: int) -> list[Job]:
-        """Take jobs from the front of the queue: one for each thread, or all if fewer than that would be left."""
-        jobs = [step for step in islice(self.queue, 2 * threads) if isinstance(step, Job)]
-        if not jobs or jobs[0] is not self.queue[0]:
-            return []
-        jobs = jobs if len(jobs) < 2 * threads else jobs[:threads]
-        for _ in jobs:
-            self.queue.popleft()
-        return jobs
+    def needs_from(self, t: int | None = None) -> int:
+        """Return the stamp of the oldest keyframe for the frames still to come, and for one at `t`."""
+        present = self._latest.t if self._latest else self._keyframes[0].t
+        return self._keyframes[self._oldest(self._ordering.index_at(present if t is None else min(t, present)))].t
 
-    def forget(self, count: int) -> None:
-        del self.keyframes[:count]
-        self._taken -= count
+    def _oldest(self, index: int) -> int:
+        model = self._model
+        return max(index - model.context - model.midpoint_only - (model.mode == "predict"), 0)
 
-    def _take_keyframe(self) -> None:
-        keyframe = self.keyframes[self._taken]
-        self._taken += 1
-        if self.planned_until is None or keyframe.t > self.planned_until:
-            self.queue.append(keyframe.shown)
-            self.planned_until = keyframe.t
-            self._pace.drop_requests(keyframe.t)
+    def job_at(self, t: int, *, ending: bool) -> Job | None:
+        """Return the job for any time after the oldest keyframe, if its data is in."""
+        raise NotImplementedError
+
+    def _steps(self, demand: Demand, duration: int) -> int:
+        """Return into how many steps to cut an interval."""
+        if demand.rate is None:
+            return demand.factor
+        exact = demand.rate * duration / SECOND
+        owed = self._owed + exact - round(exact)
+        return max(round(exact) + (round(owed) if abs(owed) > _RATE_SLACK else 0), 1)
+
+    def _account(self, demand: Demand, duration: int, frames: int) -> None:
+        owed = self._owed + demand.rate * duration / SECOND - frames if demand.rate else 0
+        self._owed = min(max(owed, -2), 2)
+
+    def _pass(self, keyframe: Keyframe, margin: float = 0) -> Keyframe | None:
+        """Give a keyframe its turn, and return it if it is more than `margin` after the output so far."""
+        self._latest = keyframe
+        is_requested = keyframe.t in self._requests.times[:1]
+        if self.planned_until is not None and keyframe.t - self.planned_until <= (0 if is_requested else margin):
+            return None
+        self.planned_until = keyframe.t
+        self._requests.meet(keyframe.t)
+        return keyframe
 
 
 class InterpolateSchedule(Schedule):
-    _owed = 0.0  # Frames by which the output is behind `rate`.
-
-    @property
-    def oldest_needed(self) -> int:
-        return max(self._taken - 1 - self._model.context - self._model.midpoint_only, 0)
-
     @property
     def known_until(self) -> int | None:
-        return self.keyframes[self._taken].t if self.waiting else self.planned_until
+        return waiting.t if (waiting := self.waiting) else self.planned_until
 
-    def plan(self, *, ending: bool) -> bool:
-        if self._taken == len(self.keyframes):
-            return False
-        if self._taken:
-            start, end = self.keyframes[self._taken - 1].t, self.keyframes[self._taken].t
-            wanted, owed = self._steps(end - start)
-            steps = max(round(wanted * self._pace.effort), 1)
-            steps = 1 << steps.bit_length() - 1 if self._model.midpoint_only else steps
-            requested = self._pace.requests[: bisect_left(self._pace.requests, end)]
-            times = sorted({start + (end - start) * step // steps for step in range(steps)}.union(requested) - {start})
-            if times:
-                stop = self._taken + 1 + self._context(start, end, times)
-                if not (ending or (stop <= len(self.keyframes) and self._complete(self.keyframes[stop - 1].t))):
-                    return False
-                around = tuple(self.keyframes[self.oldest_needed : stop])
-                self.queue.extend(Job(around, self._taken - 1 - self.oldest_needed, t) for t in times)
-            del self._pace.requests[: len(requested)]
-            self._owed = owed
-            self._pace.shed += wanted - steps
-        self._take_keyframe()
-        return True
+    def job_at(self, t: int, *, ending: bool) -> Job | None:
+        index = self._ordering.index_at(t)
+        return self._job(index, t, self._model.context, ending=ending) if index + 1 < len(self._keyframes) else None
 
-    def _steps(self, duration: int) -> tuple[int, float]:
-        """Return into how many steps to cut an interval, and the frames then owed."""
-        if self._pace.rate is None:
-            return self._pace.factor, 0.0
-        exact = self._pace.rate * duration / SECOND
-        owed = self._owed + exact - round(exact)
-        steps = max(round(exact) + (round(owed) if abs(owed) > _RATE_SLACK else 0), 1)
-        return steps, max(self._owed + exact - steps, -1)
+    def _job(self, index: int, t: int, context: int, *, ending: bool) -> Job | None:
+        keyframes, oldest, last = self._keyframes, self._oldest(index), index + 1 + context
+        if ending or (last < len(keyframes) and self._ordering.has_events_until(keyframes[last].t)):
+            return Job(tuple(keyframes[oldest : last + 1]), index - oldest, t)
+        return None
+
+    def take_step(self, demand: Demand, *, ending: bool) -> Step | None:
+        if (keyframe := self.waiting) is None:
+            return None
+        if self._latest is None:
+            return Step(keyframe=self._pass(keyframe))
+        start, end = self._latest.t, keyframe.t
+        wanted = self._steps(demand, end - start)
+        steps = max(round(wanted * demand.effort), 1)
+        steps = 1 << steps.bit_length() - 1 if self._model.midpoint_only else steps
+        regular = {start + (end - start) * step // steps for step in range(steps)}
+        times, jobs = sorted(regular.union(self._requests.before(end)) - {start}), []
+        if times:
+            job = self._job(self._ordering.index_at(start), times[0], self._context(start, end, times), ending=ending)
+            if job is None:
+                return None
+            jobs = [Job(job.keyframes, job.first, t) for t in times]
+        for t in times:
+            self._requests.meet(t)
+        self._account(demand, end - start, wanted)
+        return Step(jobs, self._pass(keyframe), wanted - steps)
 
     def _context(self, start: int, end: int, times: list[int]) -> int:
         """Return how many keyframes after the interval the frames at `times` need."""
@@ -175,7 +150,7 @@ class InterpolateSchedule(Schedule):
             return self._model.context
         eighths = {t: nearest_eighth(start, end, t) for t in times}
         if refused := [t for t, eighth in eighths.items() if eighth is None]:
-            self._pace.requests[:] = [t for t in self._pace.requests if t not in refused]
+            self._requests.times[:] = [t for t in self._requests.times if t not in refused]
             raise EvfiError(
                 f"cannot make a frame at {refused[0]}: these E-VFIA weights know only the midpoint, so they reach "
                 "the halves, quarters and eighths of an interval"
@@ -184,46 +159,73 @@ class InterpolateSchedule(Schedule):
 
 
 class PredictSchedule(Schedule):
-    @property
-    def oldest_needed(self) -> int:
-        return max(self._taken - 2, 0)
+    """Expects each interval to be as long as the last, and cuts it evenly, so that frames fall between keyframes."""
 
-    @property
-    def next_target(self) -> int | None:
-        """The time of the next frame to make, whether or not its events are in."""
-        if self.planned_until is None or not self._taken:
-            return None
-        newest, period = self.keyframes[self._taken - 1].t, self._period()
-        targets = self._pace.requests[:1]
-        if period:
-            # On the keyframes' own grid, so that frames fall evenly between them.
-            steps = max(round((self.planned_until - newest) / period), 0) + 1
-            regular = self.planned_until + round(period) if self._pace.rate else newest + round(steps * period)
-            if not self.waiting or regular < self.waiting[0].t - period / 2:
-                targets.append(regular)
-        furthest = newest + max(_FURTHEST_INTERVALS * (newest - self.keyframes[self.oldest_needed].t), SECOND)
-        return min(targets) if targets and min(targets) <= furthest else None
+    _interval: int | None = None
+    _passed: int | None = None  # The latest time on the grid that has been made or shed.
+    _counted_until = _frames = 0  # Up to when the rate has been accounted for, and the grid's times since.
+    _are_prompt = True  # Whether keyframes come before the events that follow them.
 
-    def _period(self) -> float | None:
-        if self._pace.effort == 0:
+    def job_at(self, t: int, *, ending: bool) -> Job | None:
+        index = self._ordering.index_at(t)
+        if t - self._keyframes[index].t > LONGEST_INTERVAL:
             return None
-        if self._pace.rate:
-            return SECOND / self._pace.rate / self._pace.effort
-        if self._taken < 2 or self._pace.factor == 1:
-            return None
-        interval = self.keyframes[self._taken - 1].t - self.keyframes[self._taken - 2].t
-        return max(interval / self._pace.factor / self._pace.effort, 1)
+        is_in = self._ordering.has_events_until(t) or (ending and index + 1 < len(self._keyframes))
+        return self._job(index, t) if is_in else None
 
-    def plan(self, *, ending: bool) -> bool:
-        target, waiting = self.next_target, self.waiting
-        if waiting and (target is None or waiting[0].t <= target):
-            self._take_keyframe()
-            return True
-        asked_for = target in self._pace.requests[:1]
-        if target is None or not (self._complete(target) or (ending and (waiting or asked_for))):
-            return False
-        self.queue.append(Job(tuple(self.keyframes[self.oldest_needed : self._taken]), 0, target))
-        self.planned_until = target
-        self._pace.drop_requests(target)
-        self._pace.shed += round(1 / self._pace.effort) - 1 if self._pace.effort else 0
-        return True
+    def _job(self, index: int, t: int) -> Job:
+        return Job(tuple(self._keyframes[self._oldest(index) : index + 1]), 0, t)
+
+    def _grid(self, demand: Demand) -> tuple[float, int] | None:
+        """Return the nanoseconds in a step, and the steps in an interval."""
+        if self._interval is None:
+            return (SECOND / demand.rate, max(round(demand.rate), 1)) if demand.rate else None
+        steps = self._steps(demand, self._interval)
+        return (max(self._interval / steps, 1), steps) if demand.rate or steps > 1 else None
+
+    def take_step(self, demand: Demand, *, ending: bool) -> Step | None:
+        latest, waiting, grid = self._latest, self.waiting, self._grid(demand)
+        if latest is None or self.planned_until is None:
+            return self._take_keyframe(waiting, demand, 0) if waiting else None
+        furthest = latest.t + max(_FURTHEST_INTERVALS * (self._interval or 0), SECOND)
+        end = min(furthest + 1, waiting.t) if waiting else furthest + 1
+        requested, margin = self._requests.before(end)[:1], _CLOSEST * grid[0] if grid else 0
+        if grid:
+            period, steps = grid
+            passed = max(self.planned_until, self._passed or self.planned_until)
+            step = max(round((passed - latest.t) / period), 0) + 1
+            t = latest.t + round(step * period)
+            if t < (min(end, waiting.t - period / 2) if waiting else end) and t <= min(requested, default=t):
+                is_keyframes_turn = step % steps == 0 or self._interval is None
+                # There the keyframe itself may be about to come.
+                needed = t + round(margin) * (is_keyframes_turn and self._are_prompt and not waiting)
+                is_made = t in requested or _is_afforded(step, steps, demand.effort)
+                if not (self._ordering.has_events_until(needed) or (waiting and (ending or not demand.effort))):
+                    return self._predict(t) if ending and t in requested else None
+                self._passed, self._frames = t, self._frames + 1
+                return self._predict(t) if is_made else Step(shed=not is_keyframes_turn)
+        if requested:
+            return self._predict(requested[0]) if ending or self._ordering.has_events_until(requested[0]) else None
+        return self._take_keyframe(waiting, demand, margin) if waiting else None
+
+    def _predict(self, t: int) -> Step:
+        assert self._latest is not None
+        self.planned_until = t
+        self._requests.meet(t)
+        return Step([self._job(self._ordering.index_at(self._latest.t), t)])
+
+    def _take_keyframe(self, keyframe: Keyframe, demand: Demand, margin: float) -> Step:
+        before, follows_grid = self._latest, self.planned_until == self._passed
+        output, reached = self._pass(keyframe, margin * follows_grid), max(keyframe.t, self._passed or keyframe.t)
+        if before is not None:
+            self._interval = keyframe.t - before.t
+            is_counted = self._passed is not None and keyframe.t - self._passed <= margin
+            self._account(demand, reached - self._counted_until, self._frames + (not is_counted))
+        self._frames, self._counted_until = 0, reached
+        self._are_prompt = not self._ordering.has_events_until(keyframe.t + round(margin) + 1)
+        return Step(keyframe=output)
+
+
+def _is_afforded(step: int, steps: int, effort: float) -> bool:
+    """Spread that share of the steps evenly. The one at the next keyframe's time is the first to go."""
+    return effort >= 1 or (step % steps > 0 and int(step * effort + 1e-9) > int((step - 1) * effort + 1e-9))

@@ -14,7 +14,7 @@ from evfi_ros.items import MAX_SIDE, Size, check_size
 
 DEFAULT_FACTOR = 4
 LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
-OF_THE_PAINTER = ("model", "weights", "backend", "engine", "threads", "working_size", "mode")
+OF_THE_RENDERER = ("model", "weights", "backend", "engine", "threads", "working_size", "mode")
 SIZE_PATTERN = r"^ *\d+ *[xX×,] *\d+ *$"
 
 

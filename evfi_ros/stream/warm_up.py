@@ -10,25 +10,25 @@ from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.timing import correlations
 from evfi_ros.items import Events, Frame
 from evfi_ros.stream.interval import Interval
-from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.renderer import Renderer
 
 _SIZE = (32, 32)
 
 
-def warm_up(painter: Painter) -> None:
-    model, pixel_map = painter.model, PixelMap(Calibration(np.eye(3)), _SIZE, View.of(_SIZE))
+def warm_up(renderer: Renderer) -> None:
+    model, pixel_map = renderer.model, PixelMap(Calibration(np.eye(3)), _SIZE, View.of(_SIZE))
     pixel_map(Events.none())
     blank = np.zeros(_SIZE, np.uint8)
     evidence = Evidence(blank, blank, 0, 1, Events.none(), 255)
     correlations(evidence)
     evidence.sums(0, _SIZE, 1)
-    painter.order(_SIZE, colour=False)
+    renderer.engines.spec(_SIZE, colour=False)
     for dtype in (np.uint8, np.uint16):
         keyframes = [Frame(t, np.zeros((*_SIZE, 3), dtype)) for t in (0, 2)]
         interval = Interval(keyframes, routing=pixel_map.routing)
-        if painter.route.backend == "numba":
-            painter.paint_all(interval, Events.none(), [1])
+        if renderer.engines.route.backend == "numba":
+            renderer.engines.build(keyframes[0], 1, quiet=True)
+            renderer.render_all(interval, Events.none(), [1])
         else:
             model.shared_inputs(interval if model.reduces else Interval(keyframes * (1 + model.context)), Events.none())
-            model.picture(np.zeros((1, 3, *_SIZE), np.float32), keyframes[0])
-    painter.release()
+        model.picture(np.zeros((1, 3, *_SIZE), np.float32), keyframes[0])

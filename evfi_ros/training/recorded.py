@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,12 @@ from evfi_ros.align.timing import LagEstimate, correlations
 from evfi_ros.engines.cache import cache_key
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
-from evfi_ros.recordings.base import Selection
+from evfi_ros.recordings.base import Recording, Selection
 from evfi_ros.recordings.folders import OURS, FrameFolder
 from evfi_ros.recordings.formats import find_recordings, open_recording, writing
 from evfi_ros.stream.intervals import intervals
 from evfi_ros.stream.models.base import Model
+from evfi_ros.stream.ordering import Ordering
 from evfi_ros.stream.settings import Settings
 from evfi_ros.training.examples import Example, random_instant
 from evfi_ros.training.recipe import Recipe
@@ -32,6 +34,7 @@ from evfi_ros.white import White
 
 _log = logging.getLogger(__name__)
 _HELD_OUT = 0.2
+_DONE = "unpacked"
 _TIMED_INTERVALS = 24
 _MOST_BROKEN_IN_A_ROW = 100
 
@@ -43,20 +46,31 @@ def open_sequences(paths: Sequence[Path], selection: Selection, settings: Settin
     sequences = []
     for path in (found for given in paths for found in find_recordings(given)):
         recording = open_recording(path, selection)
-        if not isinstance(recording, FrameFolder) or selection != Selection() or settings != Settings():
-            unpacked = (
-                scratch / f"{path.stem}-{cache_key(path.resolve(), path.stat().st_mtime, selection, settings)[:8]}"
-            )
-            if not unpacked.exists():
-                _log.info("unpacking %s", path)
-                with writing(unpacked, "images", force=True) as write:
-                    for events, frame in intervals(recording, settings):
-                        write(events)
-                        write(frame)
-            with blame(path):
-                recording = FrameFolder(unpacked, Selection(), OURS)
-        sequences.append(recording)
+        if isinstance(recording, FrameFolder) and selection == Selection() and settings == Settings():
+            sequences.append(recording)
+            continue
+        unpacked = scratch / f"{path.stem}-{cache_key(path.resolve(), path.stat().st_mtime, selection, settings)[:8]}"
+        if not (unpacked / _DONE).exists():
+            _log.info("unpacking %s", path)
+            _unpack(recording, settings, unpacked)
+        with blame(path):
+            runs = sorted(unpacked.glob("run_*"))
+            sequences += (FrameFolder(run, Selection(), OURS) for run in runs)
     return sequences
+
+
+def _unpack(recording: Recording, settings: Settings, folder: Path) -> None:
+    """Write each unbroken run as a sequence of its own, so that no example spans a loop or a gap."""
+    with blame(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for run, lined_up in groupby(intervals(recording, Ordering(settings)), lambda each: each.run):
+        with writing(folder / f"run_{run:06}", "images", force=True) as write:
+            for events, frame, _ in lined_up:
+                write(events)
+                write(frame)
+    if not any(folder.iterdir()):
+        raise EvfiError(f"{recording.path}: has no frames")
+    (folder / _DONE).touch()
 
 
 def whole(sequences: Sequence[FrameFolder]) -> list[Part]:

@@ -81,5 +81,5 @@ def test_too_little_motion_changes_nothing_and_says_so(evfi, tmp_path):
     assert "too little motion" in evfi("calibrate", save(tmp_path / "still.npz", items), "-o", "rig.yaml", fails=True)
     stream = Interpolator(factor=2)
     list(stream.run(items))
-    assert (stream.supply.calibration, stream.supply.lag) == (None, 0)
+    assert (stream.alignment.calibration, stream.alignment.lag) == (None, 0)
     assert "too little motion" in stream.aligner.status

@@ -15,11 +15,11 @@ from support.clips import MS, assert_same_frames, events_of, frames_of, simulate
 from support.wire import evt3_words
 
 HOST = 1_700_000_000 * 10**9
-PAINTER = Interpolator(backend="onnxruntime").painter
+RENDERER = Interpolator(backend="onnxruntime").renderer
 
 
 def stream(**settings):
-    return Interpolator(PAINTER, auto_align=False, **settings)
+    return Interpolator(RENDERER, auto_align=False, **settings)
 
 
 @pytest.mark.parametrize("ppm", [200, -200])
@@ -49,7 +49,7 @@ def test_a_shared_clock_is_recognised_whatever_the_headers_say(header_late):
     items = [replace(x, stamp=int(x.t[0]) + header_late) if isinstance(x, Events) else x for x in simulated()]
     running = stream()
     assert_same_frames(list(running.run(items)), list(stream().run(simulated())))
-    assert running.supply.clock.kind == "shared"
+    assert running.ordering.clock.kind == "shared"
 
 
 def triggered(*, active=1, lost_frames=(), lost_pulses=(), period=40 * MS):
@@ -74,7 +74,7 @@ def placed(items, **settings):
     for item in items:
         running.push(item)
         times |= {
-            keyframe.t: keyframe.sensor_t for keyframe in running.schedule.keyframes if keyframe.sensor_t is not None
+            keyframe.t: keyframe.sensor_t for keyframe in running.ordering.keyframes if keyframe.sensor_t is not None
         }
     return running, times
 
@@ -84,7 +84,7 @@ def test_triggers_place_frames_exactly_despite_losses(active):
     items, truth = triggered(active=active, lost_frames={9, 15, 16}, lost_pulses={6, 12, 13})
     running, times = placed(items)
     errors = {truth[t] // (40 * MS): abs(sensor_t - truth[t]) for t, sensor_t in times.items()}
-    assert running.supply.clock.kind == "trigger"
+    assert running.ordering.clock.kind == "trigger"
     assert len(errors) >= 19
     assert all(error < 6 * MS if index in (6, 12, 13) else error == 0 for index, error in errors.items() if index > 1)
 
@@ -100,14 +100,14 @@ def test_triggers_place_frames_exactly_despite_losses(active):
 def test_the_user_can_override_the_choice(settings, kind, shift):
     items, truth = triggered()
     running, times = placed(items, **settings)
-    assert running.supply.clock.kind == kind
+    assert running.ordering.clock.kind == kind
     assert np.median([sensor_t - truth[t] for t, sensor_t in times.items()]) / MS == pytest.approx(
         shift, abs=1.5 * (kind == "fitted")
     )
 
 
 def test_triggers_at_another_rate_are_not_frames():
-    assert placed(triggered(period=5 * MS)[0])[0].supply.clock.kind == "fitted"
+    assert placed(triggered(period=5 * MS)[0])[0].ordering.clock.kind == "fitted"
 
 
 def test_a_restart_of_the_event_driver_is_followed():
@@ -138,4 +138,4 @@ def test_clocks_that_cannot_be_lined_up_are_named(frame_time, stamp, cause):
     for t in range(0, 6000 * MS, 40 * MS):
         running.push(Events([t], [0], [0], [1], stamp=stamp and stamp(t)))
         running.push(Frame(frame_time(t), simulated()[0].image))
-    assert cause in running.clock_watch.problem
+    assert cause in running.judge.clock_watch.problem

@@ -111,7 +111,7 @@ def test_a_sync_topic_that_cannot_serve_says_why(evfi, tmp_path):
 def test_separate_clocks_are_fitted_offline(tmp_path):
     stream = Interpolator(auto_align=False)
     got, wanted = list(stream.run(read(rig_bag(tmp_path / "in")))), Interpolator(auto_align=False).run(simulated())
-    assert stream.supply.clock.kind == "fitted"
+    assert stream.ordering.clock.kind == "fitted"
     assert max(np.abs(a.image - b.image.astype(int)).mean() for a, b in zip(got, wanted, strict=True)) < 0.1
 
 

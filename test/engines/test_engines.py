@@ -12,7 +12,7 @@ from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
 from evfi_ros.engines.graphs import fix_shapes, half_precision, split
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
-from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 
 from support.clips import assert_same_frames, simulated
@@ -20,20 +20,20 @@ from support.clips import assert_same_frames, simulated
 SIZES = {"evfia": (56, 40), "cbmnet": (120, 56), "cbmnet_large": (84, 44)}  # The oracle's, whose export is cached.
 
 
-def order(size=(100, 70), *, colour=False, **settings):
-    return Painter(Settings(**settings)).order(size, colour=colour)
+def spec(size=(100, 70), *, colour=False, **settings):
+    return Renderer(Settings(**settings)).engines.spec(size, colour=colour)
 
 
 @pytest.mark.parametrize("mode", ["interpolate", "predict"])
 @pytest.mark.parametrize(("size", "colour"), [((100, 70), False), ((33, 210), True), ((3, 1), False)])
 def test_the_shipped_graphs_are_the_shipped_weights(mode, size, colour):
     pytest.importorskip("torch")
-    wanted = order(size, colour=colour, mode=mode)
+    wanted = spec(size, colour=colour, mode=mode)
     assert compare(backends.onnxruntime_cpu(wanted), backends.torch_eager(wanted), wanted.probe) < 1e-5
 
 
 def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
-    wanted, nearest = order(), order().graph
+    wanted, nearest = spec(), spec().graph
     assert nearest.opset_import[0].version < 20
     for node in (node for node in nearest.graph.node if node.op_type == "GridSample"):
         next(attribute for attribute in node.attribute if attribute.name == "mode").s = b"nearest"
@@ -42,7 +42,7 @@ def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
 
 
 def test_half_precision_keeps_grids_in_fp32_and_passes_the_check(monkeypatch):
-    wanted = order((1280, 64))
+    wanted = spec((1280, 64))
     half = half_precision(wanted.graph)
     types = {
         value.name: value.type.tensor_type.elem_type
@@ -60,16 +60,16 @@ def test_tensorrt_compiles_every_model(request, name):
     if not os.environ.get("CI"):
         pytest.importorskip("tensorrt_rtx")
     if name in SIZES:
-        wanted = order(SIZES[name], colour=True, weights=request.getfixturevalue("oracle")(name)["weights"])
+        wanted = spec(SIZES[name], colour=True, weights=request.getfixturevalue("oracle")(name)["weights"])
     else:
-        wanted = order((346, 260), mode=name)
+        wanted = spec((346, 260), mode=name)
     plans = safetensors.numpy.load(tensorrt_engine.compile_plans(wanted.graph, wanted.probe, capability=86))
     assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw", *["estimate"] * (name not in SIZES)})
     assert all(plan.size > 100_000 for plan in plans.values())
 
 
 def test_a_graph_of_one_size_refuses_another(oracle):
-    wanted = order(SIZES["evfia"], colour=True, weights=oracle("evfia")["weights"])
+    wanted = spec(SIZES["evfia"], colour=True, weights=oracle("evfia")["weights"])
     with pytest.raises(EvfiError, match="export it with --size"):
         fix_shapes(split(wanted.graph, wanted.probe.shapes)["draw"], dict.fromkeys(wanted.probe.shapes, (1, 3, 8, 8)))
 
@@ -101,7 +101,7 @@ class TestEngineCache:
         monkeypatch.setattr(backends.Route, "obstacle", lambda route: "none" if route.backend == "torch" else None)
 
     def open(self, size=(64, 48)):
-        wanted = order(size)
+        wanted = spec(size)
         return backends.open_engine(backends.routes("tensorrt", wanted.weights), wanted)
 
     def test_it_compiles_once_for_each_size_and_gpu(self):

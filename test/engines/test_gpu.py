@@ -5,7 +5,7 @@ from evfi_ros import Interpolator
 from evfi_ros.engines import backends
 from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
-from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 
 from support.clips import simulated
@@ -23,28 +23,28 @@ def test_a_stream_on_the_gpu_gives_the_cpu_pictures(backend, mode, colour):
     items = simulated(colour=colour)
     on_gpu = Interpolator(backend=backend, mode=mode)
     pairs = list(zip(on_gpu.run(items), Interpolator(backend="onnxruntime", mode=mode).run(items), strict=True))
-    assert "FP16" in on_gpu.painter.backend
+    assert "FP16" in on_gpu.renderer.engines.description
     assert max(np.abs(a.image.astype(int) - b.image).mean() for a, b in pairs) < 0.15
 
 
 @pytest.mark.parametrize("backend", GPU_BACKENDS)
 @pytest.mark.parametrize("name", ["evfia", "cbmnet", "cbmnet_large"])
 def test_the_published_networks_match_the_cpu(oracle, backend, name):
-    order = Painter(Settings(weights=oracle(name)["weights"])).order((120, 56), colour=True)
-    engine = backends.routes(backend, order.weights)[0].open(order)
-    assert compare(engine, backends.torch_eager(order), order.probe) < 1e-3
+    spec = Renderer(Settings(weights=oracle(name)["weights"])).engines.spec((120, 56), colour=True)
+    engine = backends.routes(backend, spec.weights)[0].open(spec)
+    assert compare(engine, backends.torch_eager(spec), spec.probe) < 1e-3
 
 
 def test_half_precision_does_not_overflow_at_1280x720(oracle):
-    order = Painter(Settings(weights=oracle("cbmnet_large")["weights"])).order((1280, 720), colour=True)
-    engine = backends.routes("torch", order.weights)[0].open(order)
-    assert compare(engine, backends.torch_eager(order, "cuda"), order.probe) < 1e-3
+    spec = Renderer(Settings(weights=oracle("cbmnet_large")["weights"])).engines.spec((1280, 720), colour=True)
+    engine = backends.routes("torch", spec.weights)[0].open(spec)
+    assert compare(engine, backends.torch_eager(spec, "cuda"), spec.probe) < 1e-3
 
 
 def test_auto_takes_the_gpu():
     stream = Interpolator()
     list(stream.run(simulated()))
-    assert describe_gpu()[0] in stream.painter.backend
+    assert describe_gpu()[0] in stream.renderer.engines.description
 
 
 def test_tensors_come_back_from_the_device():

@@ -17,7 +17,7 @@ from evfi_ros.engines.threads import Threads
 from evfi_ros.evaluation.self_grade import SelfGrade
 from evfi_ros.networks.realtime.constants import BINS, FIELD
 from evfi_ros.shipped import MODELS
-from evfi_ros.stream.painter import Painter
+from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 from evfi_ros.stream.warm_up import warm_up
 
@@ -26,8 +26,8 @@ from support.clips import assert_same_frames, simulated
 KERNELS = numba_engine.kernels(Threads(2))
 
 
-def order(size, *, colour=False, reduction=None, **chosen):
-    return Painter(Settings(**chosen)).order(size, colour=colour, reduction=reduction)
+def spec(size, *, colour=False, reduction=None, **chosen):
+    return Renderer(Settings(**chosen)).engines.spec(size, colour=colour, reduction=reduction)
 
 
 def figures(*values):
@@ -116,7 +116,7 @@ def test_wild_motion_stays_inside_the_pictures(wild):
     ],
 )
 def test_it_gives_what_the_graph_does(size, colour, reduction, mode):
-    wanted = order(size, colour=colour, reduction=reduction, mode=mode)
+    wanted = spec(size, colour=colour, reduction=reduction, mode=mode)
     assert compare(backends.numba_cpu(wanted), backends.onnxruntime_cpu(wanted), wanted.probe) < 1e-5
 
 
@@ -129,7 +129,7 @@ def test_other_layers_reach_it_with_no_other_edit():
 
     torch.manual_seed(0)
     options = {"shared_steps": [[16, 1, 5, 0]], "frame_steps": [[4, 2, 13, 1]], "fusion": [10, 2]}
-    network, wanted = checkpoints.build("realtime", options).interpolate.eval(), order((100, 70), colour=True)
+    network, wanted = checkpoints.build("realtime", options).interpolate.eval(), spec((100, 70), colour=True)
     network.fusion.head = torch.nn.Sequential(torch.nn.GELU(), torch.nn.Conv2d(10, FIELD - 4, 5, padding=2))
     wanted.small_probe, wanted.weights.identity = lambda: wanted.probe, "other layers"
     wanted.made["graph"] = export(network, Label("realtime", options), wanted.probe, any_size=False)
@@ -149,7 +149,7 @@ def test_a_wrong_kernel_is_found_at_the_start(monkeypatch, caplog):
 def test_kernels_that_fail_do_not_stop_a_node_that_needs_none(monkeypatch, backend):
     monkeypatch.setattr(numba_engine, "kernels", lambda _: 1 / 0)
     stream = Interpolator(backend=backend)
-    warm_up(stream.painter)
+    warm_up(stream.renderer)
     grade = SelfGrade(stream)
     for item in simulated():
         stream.push(item)
@@ -166,7 +166,7 @@ def test_an_exported_file_gives_the_same_frames():
 @pytest.mark.parametrize("spoil", [lambda x: x[:-1], lambda x: x * np.nan])
 def test_weights_that_do_not_fit_are_refused(tmp_path, spoil):
     tensors, name = safetensors.numpy.load_file(MODELS / "realtime.safetensors"), "interpolate.fusion.body.0.weight"
-    label = Painter(Settings()).weights.label.to_metadata()
+    label = Renderer(Settings()).weights.label.to_metadata()
     safetensors.numpy.save_file(tensors | {name: spoil(tensors[name])}, tmp_path / "bad.safetensors", label)
     with pytest.raises(EvfiError, match=r"bad.safetensors: .*fusion.body.0.weight"):
         list(Interpolator(weights=tmp_path / "bad.safetensors", backend="numba").run(simulated()))

@@ -14,6 +14,7 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, LaserScan
 from std_msgs.msg import String
 
 from evfi_ros import Events, Frame, Interpolator, read
+from evfi_ros.ros.receiver import Receiver
 
 from support.clips import MS, assert_same_frames, frames_of, simulated
 from support.ros import BEST_EFFORT, PATIENT, image_message, stamp_of, until
@@ -54,7 +55,7 @@ def test_large_colour_keyframes_all_get_through(peer):
 
 def test_the_header_encoding_and_camera_info_are_kept(peer):
     images, infos = peer.collect(Image, "interpolated/image_raw"), peer.collect(CameraInfo, "interpolated/camera_info")
-    peer.run("evfi_node", crop="16,8,64,48", scale=0.5, **PATIENT)
+    peer.run("evfi_node", crop="16,8,64,48", scale=0.5)
     peer.camera()
     peer.infos.publish(CameraInfo(width=96, height=64, k=[100.0, 0, 47.5, 0, 100, 31.5, 0, 0, 1], d=[0.1] * 5))
     time.sleep(0.3)
@@ -74,7 +75,7 @@ def test_the_header_encoding_and_camera_info_are_kept(peer):
 def test_it_finds_other_message_types_and_qos(peer):
     dvs = pytest.importorskip("dvs_msgs.msg")
     frames = peer.collect_frames()
-    peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.run("evfi_node", **PATIENT)
     peer.camera(images=CompressedImage, events=dvs.EventArray, image_qos=BEST_EFFORT)
     items = closed(simulated(3))
     for item in items:
@@ -91,12 +92,12 @@ def test_it_finds_other_message_types_and_qos(peer):
                 message.events[-1].ts.nanosec = t
             peer.events.publish(message)
     until(lambda: len(frames) == 9)
-    assert_same_frames(frames, list(Interpolator(auto_align=False).run(items)))
+    assert_same_frames(frames, list(Interpolator().run(items)))
 
 
 def test_a_still_scene_and_broken_messages_do_not_stop_it(peer):
     frames = peer.collect_frames()
-    node = peer.run("evfi_node", max_latency=600.0)
+    node = peer.run("evfi_node")
     peer.camera()
     picture = simulated()[0].image
     for _ in range(20):
@@ -111,7 +112,7 @@ def test_a_still_scene_and_broken_messages_do_not_stop_it(peer):
 
 def test_lifecycle_and_parameters(peer):
     frames = peer.collect_frames()
-    peer.run("evfi_node", autostart=False, **PATIENT)
+    peer.run("evfi_node", autostart=False)
     assert peer.state() == "unconfigured"
     assert peer.transition("configure")
     assert peer.transition("activate")
@@ -165,7 +166,7 @@ def test_predictions_and_their_confidence_come_before_the_next_keyframe(peer):
 
 def test_the_preview_shows_camera_events_and_output(peer):
     frames, previews = peer.collect_frames(), peer.collect_frames("interpolated/preview")
-    peer.run("evfi_node", **PATIENT)
+    peer.run("evfi_node")
     peer.camera()
     peer.send(closed(simulated(2)))
     until(lambda: len(frames) == len(previews) == 5)
@@ -222,7 +223,7 @@ def test_late_scans_each_get_a_frame_at_their_stamp(peer):
 
 
 def test_it_grades_itself(peer):
-    peer.run("evfi_node", grade_every=0.001, **PATIENT)
+    peer.run("evfi_node", grade_every=0.001)
     peer.camera()
     peer.send(closed(simulated(14)))
     values = until(lambda: (values := peer.report()[1])["psnr_db"] != "nan" and values)
@@ -233,10 +234,42 @@ def test_the_example_tracker_follows_corners(peer):
     pytest.importorskip("cv_bridge")
     features = peer.collect(PolygonStamped, "features")
     peer.run(Path(__file__).parents[2] / "examples/track_features.py")
-    peer.run("evfi_node", **PATIENT)
+    peer.run("evfi_node")
     until(lambda: peer.node.count_subscribers("interpolated/confidence"))
     peer.camera()
     peer.send(closed(simulated()))
     until(lambda: len(features) == 17)
     assert [stamp_of(message) for message in features] == list(range(0, 161 * MS, 10 * MS))
     assert all(len(message.polygon.points) > 5 for message in features)
+
+
+def test_a_first_start_passes_keyframes_and_says_that_it_compiles(peer, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "no kernels yet"))
+    frames = peer.collect_frames()
+    peer.run("evfi_node")
+    images = peer.node.create_publisher(Image, "image_raw", 100)
+    assert "at a first start compiled" in peer.report()[0]
+    for index in range(10):
+        images.publish(image_message(index * 40 * MS, simulated()[0].image))
+        time.sleep(0.04)
+    until(lambda: frames and frames[-1].t == 360 * MS)
+    assert "at a first start compiled" in peer.report()[0]
+
+
+def test_a_transition_that_fails_is_logged(peer, tmp_path):
+    (script := tmp_path / "node.py").write_text(
+        "from evfi_ros.ros import main, worker\nworker.Worker.start = lambda _: 1 / 0\nmain.node()"
+    )
+    node = peer.run(script, autostart=False)
+    assert peer.transition("configure")
+    assert not peer.transition("activate")
+    assert "ZeroDivisionError" in node.log.read_text()
+
+
+def test_an_error_on_a_topics_thread_is_reported_and_the_topic_goes_on(peer):
+    taken, errors = [], []
+    receiver = Receiver(peer.node, String, "words", 10, lambda data, _: taken.append(1 / len(errors)), errors.append)
+    words = peer.node.create_publisher(String, "words", 10)
+    until(lambda: words.publish(String()) or taken)
+    receiver.close()
+    assert [type(error) for error in errors] == [ZeroDivisionError]

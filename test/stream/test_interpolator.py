@@ -3,19 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from evfi_ros import Events, EvfiError, Frame, Interpolator
 from evfi_ros.recordings.base import packets
 
-from support.clips import MS, assert_same_frames, events_of, frames_of, simulated
+from support.clips import MS, assert_same_frames, events_of, frames_of, moved, simulated
 
-PAINTER = Interpolator(backend="onnxruntime").painter
+RENDERER = Interpolator(backend="onnxruntime").renderer
 STILL = simulated()[0].image
 
 
 def stream(**settings):
-    return Interpolator(PAINTER, **{"auto_align": False} | settings)
+    return Interpolator(RENDERER, **settings)
 
 
 def times(frames):
@@ -33,14 +34,16 @@ def test_keyframes_pass_unchanged_between_evenly_spaced_frames():
     assert_same_frames(frames[::4], frames_of(simulated()))
 
 
+@hypothesis_settings(max_examples=15)
 @given(st.randoms())
 def test_the_order_of_the_two_topics_changes_no_pixel(rng):
-    topics = [frames_of(simulated()), list(packets(events_of(simulated()), rng.randrange(1, 70) * MS))]
+    items = moved(simulated(12), np.eye(3), (96, 64), lag=rng.choice([0, 8, -20]) * MS)
+    topics = [frames_of(items), list(packets(events_of(items), rng.randrange(1, 70) * MS))]
     lead = rng.random()
     mixed = []
     while any(topics):
         mixed.append((topics[rng.random() < lead] or topics[0] or topics[1]).pop(0))
-    assert_same_frames(list(stream().run(mixed)), list(stream().run(simulated())))
+    assert_same_frames(list(stream().run(mixed)), list(stream().run(items)))
 
 
 def test_a_late_batch_is_used_and_a_repeated_one_is_not():
@@ -56,7 +59,7 @@ def test_a_full_buffer_matters_only_if_it_loses_events_that_are_needed():
     for start, starved in ((-MS, False), (MS, True)):
         running = stream(buffer_megabytes=1)
         list(running.run([flood(start), *frames_of(simulated(2))]))
-        assert (running.supply.ring.overflowed > 0, running.supply.starved) == (True, starved)
+        assert (running.ordering.ring.overflowed > 0, running.ordering.starved) == (True, starved)
 
 
 def test_a_frame_waits_for_its_events_until_told_that_none_come():
@@ -138,8 +141,8 @@ def test_nothing_is_made_up_across_a_long_gap_or_a_change_of_size():
 
 def test_one_late_keyframe_is_dropped_and_a_loop_starts_again():
     assert times(stream(factor=1).run(Frame(t * MS, STILL) for t in (0, 80, 40, 80, 120))) == [0, 80, 120]
-    once = list(stream().run(simulated(8)))
-    assert_same_frames(list(stream().run(simulated(8) * 2)), once * 2)
+    once = list(stream(auto_align=False).run(simulated(8)))
+    assert_same_frames(list(stream(auto_align=False).run(simulated(8) * 2)), once * 2)
 
 
 def test_factor_changes_while_it_runs():
@@ -160,14 +163,14 @@ def test_a_new_factor_ends_a_rate():
 @pytest.mark.parametrize(
     "other", [{"mode": "predict"}, {"model": "evfia"}, {"weights": "a.onnx"}, {"backend": "numba"}, {"threads": 3}]
 )
-def test_a_setting_that_the_painter_cannot_honour_is_refused(other):
-    with pytest.raises(EvfiError, match=f"the painter was made with {next(iter(other))}="):
-        Interpolator(PAINTER, **other)
+def test_a_setting_that_the_renderer_cannot_honour_is_refused(other):
+    with pytest.raises(EvfiError, match=f"the renderer was made with {next(iter(other))}="):
+        Interpolator(RENDERER, **other)
 
 
-def test_a_stream_takes_its_painters_mode():
+def test_a_stream_takes_its_renderers_mode():
     first = Interpolator(mode="predict")
-    again = Interpolator(first.painter, model="realtime")
+    again = Interpolator(first.renderer, model="realtime")
     assert_same_frames(list(again.run(simulated())), list(first.run(simulated())))
 
 

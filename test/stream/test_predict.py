@@ -29,7 +29,7 @@ def test_changing_the_future_changes_no_predicted_pixel(shared):
             changed = run(other_frames, other_events, keyframes_late)
             past, same_past = ([frame for frame in made if frame.t <= now] for made in (original, changed))
             assert_same_frames(same_past, past)
-            assert not np.array_equal(changed[len(past)].image, original[len(past)].image)
+            assert not np.array_equal(changed[len(past) + 1].image, original[len(past) + 1].image)
 
 
 @pytest.mark.parametrize("settings", [{"factor": 4}, {"rate": 100}])
@@ -37,8 +37,8 @@ def test_late_keyframes_correct_the_state_and_keep_the_rate_steady(settings):
     items, stream, out = simulated(8), Interpolator(mode="predict", **settings), []
     keyframes = frames_of(items)
     for packet in packets(events_of(items), MS):
-        lag, made = stream.supply.lag, stream.push(packet)
-        lag = max(lag, stream.supply.lag)  # The sensor's own delay, which is waited for.
+        lag, made = stream.alignment.lag, stream.push(packet)
+        lag = max(lag, stream.alignment.lag)  # The sensor's own delay, which is waited for.
         while keyframes and keyframes[0].t + 25 * MS < packet.t[-1]:
             made += stream.push(keyframes.pop(0))
         out += [(frame, packet.t[-1] - lag - frame.t) for frame in made]
@@ -64,4 +64,24 @@ def test_late_events_are_waited_for_so_that_the_picture_is_not_old():
 def test_predictions_stop_when_keyframes_do():
     stream = Interpolator(mode="predict", rate=10)
     stream.push(Frame(0, simulated()[0].image))
-    assert [frame.t // MS for frame in stream.push(Events([60_000 * MS], [0], [0], [1]))] == list(range(100, 1001, 100))
+    events = Events(np.arange(0, 3000 * MS, 50 * MS), *np.zeros((3, 60), int))
+    assert [frame.t // MS for frame in stream.push(events)] == list(range(100, 1001, 100))
+
+
+def live(rate, keyframes_late, seconds=4):
+    """Return the output for a 25 Hz camera with jitter, whose frames come that long after the events of their time."""
+    stamps = np.arange(25 * seconds + 1) * 40 * MS + np.random.default_rng(0).integers(-MS, MS, 25 * seconds + 1)
+    picture, stream = np.zeros((8, 8), np.uint8), Interpolator(mode="predict", rate=rate)
+    items = [(t + keyframes_late, Frame(t, picture)) for t in stamps]
+    items += [(t, Events([t], [0], [0], [1])) for t in range(0, stamps[-1], MS)]
+    return stamps, list(stream.run(item for _, item in sorted(items, key=lambda pair: pair[0])))
+
+
+@pytest.mark.parametrize("keyframes_late", [0, 4 * MS, 27 * MS])
+@pytest.mark.parametrize("rate", [30, 44, 60, 100])
+def test_the_rate_is_met_and_stamps_stay_a_quarter_of_a_step_apart(rate, keyframes_late):
+    stamps, frames = live(rate, keyframes_late)
+    assert len(frames) / 4 == pytest.approx(rate, abs=1)
+    assert np.diff([frame.t for frame in frames]).min() >= 0.25 * 10**9 / rate
+    if not keyframes_late:
+        assert [frame.t for frame in frames if not frame.synthesized] == stamps.tolist()

@@ -30,22 +30,22 @@ def test_a_stamp_gets_the_frame_that_a_request_would_have_however_late_it_comes(
     assert_same_frames(frames, [frame for frame in asked.run(items) if frame.t in STAMPS])
     assert [frame.synthesized for frame in frames] == [t != 80 * MS for t in STAMPS]
     assert_same_frames(regular, list(Interpolator(mode=mode, auto_align=False).run(items)))
-    assert stream.history.missed == 0
+    assert stream.sync_requests.missed == 0
 
 
 def test_stamps_out_of_reach_are_counted_and_hold_nothing_up():
     frames, _, stream = synced(simulated(24), 0, [-5, 43 * MS, 43 * MS, 50 * MS])
-    assert ([frame.t for frame in frames], stream.history.missed) == ([43 * MS, 50 * MS], 1)
+    assert ([frame.t for frame in frames], stream.sync_requests.missed) == ([43 * MS, 50 * MS], 1)
     frames, _, stream = synced(simulated(24), 700 * MS, STAMPS[:3])
-    assert (frames, stream.history.missed) == ([], 3)
-    assert stream.history.missed_by == -720 * MS
+    assert (frames, stream.sync_requests.missed) == ([], 3)
+    assert stream.sync_requests.missed_by == -720 * MS
 
 
 def test_nothing_is_made_up_across_a_gap():
     first, second = frames_of(simulated(2))
     items = [first, second, Frame(5000 * MS, first.image), Frame(5040 * MS, second.image)]
     frames, _, stream = synced(items, -9000 * MS, [20 * MS, 2000 * MS, 5020 * MS])
-    assert ([frame.t // MS for frame in frames], stream.history.missed) == ([20, 5020], 1)
+    assert ([frame.t // MS for frame in frames], stream.sync_requests.missed) == ([20, 5020], 1)
 
 
 @pytest.mark.parametrize("mode", ["interpolate", "predict"])
@@ -56,4 +56,4 @@ def test_only_the_history_is_kept(mode, history):
         stream.sync(10**15 + index)
         stream.push(Frame(index * 40 * MS, picture))
         stream.synced()
-        assert len(stream.history.keyframes) <= history / 0.04 + 4
+        assert len(stream.ordering.keyframes) <= history / 0.04 + 4

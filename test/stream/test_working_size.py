@@ -46,7 +46,7 @@ def test_a_reduced_network_still_gives_the_full_picture(mode):
 
 
 def counting(stream):
-    engine, stages = stream.painter.prepare(simulated()[0]), Counter()
+    engine, stages = stream.renderer.engines.build(simulated()[0]), Counter()
     share, run = engine.share, engine.run
     engine.share = lambda feed: stages.update(["share"]) or share(feed)
     engine.run = lambda stage, *rest: stages.update([stage]) or run(stage, *rest)

@@ -13,7 +13,7 @@ from evfi_ros.stream.models import MODELS
 from evfi_ros.stream.settings import Settings
 from evfi_ros.training.recipe import load_recipe
 
-from support.clips import MS, moved, save, simulated
+from support.clips import MS, events_of, frames_of, moved, save, simulated
 
 torch = pytest.importorskip("torch")
 from safetensors.torch import load_file  # noqa: E402
@@ -93,7 +93,7 @@ def test_eval_under_torchrun_gives_the_report_of_one_process(evfi, tmp_path, cli
 def test_trained_weights_go_straight_into_the_stream(evfi, clip):
     evfi("train", clip, "--recipe", "evfia_any_time", *flags(steps=1))
     stream = Interpolator(weights="runs/evfia_any_time/weights.safetensors", factor=3, backend="torch")
-    assert stream.painter.weights.label.options == {"attention": True, "any_time": True}
+    assert stream.renderer.weights.label.options == {"attention": True, "any_time": True}
     assert len(list(stream.run(simulated(3, (40, 24))))) == 7
     assert "another side" in evfi("train", clip, "--recipe", "evfia_any_time", *flags(steps=1, side=40), fails=True)
 
@@ -152,6 +152,16 @@ def test_fine_tuning_sees_events_as_late_as_the_stream_will(tmp_path, mode, lag,
     aligned = first_events(lag)
     misses = {late: np.abs(aligned - first_events(late, auto_align=False)).mean() for late in (-8, 0, 5, 12, 25)}
     assert min(misses, key=misses.get) == lag - shift
+
+
+def test_each_run_of_a_recording_with_a_wrong_stamp_is_a_sequence(tmp_path):
+    frames, events = frames_of(simulated(9)), events_of(simulated(9))
+    stamps = [0 if index == 4 else 10**12 + frame.t for index, frame in enumerate(frames)]
+    columns = dict(zip("txyp", events.columns, strict=True)) | {"t": events.t + 10**12}
+    np.savez(tmp_path / "in.npz", frames=[frame.image for frame in frames], frame_t=stamps, **columns)
+    first, *_, last = recorded.open_sequences([tmp_path / "in.npz"], Selection(), Settings(), tmp_path)
+    assert (list(first.times), list(last.times)) == (stamps[:4], stamps[5:])
+    assert len(last.events(0)) == len(events.between(frames[5].t, frames[6].t))
 
 
 def test_weights_that_no_run_can_go_on_from_are_not_replaced(evfi, tmp_path):

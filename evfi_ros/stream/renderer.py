@@ -1,0 +1,98 @@
+"""A model and its engines: an interval and its events in, frames out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evfi_ros.engines.base import Engine, Feed
+from evfi_ros.engines.weights import Weights
+from evfi_ros.errors import EvfiError, blame
+from evfi_ros.items import Events, Frame
+from evfi_ros.shipped import MODELS as SHIPPED
+from evfi_ros.stream.engine_pool import EnginePool
+from evfi_ros.stream.interval import Interval
+from evfi_ros.stream.models import MODELS
+from evfi_ros.stream.settings import Settings
+
+
+def _weights_file(settings: Settings) -> Path:
+    if settings.weights:
+        return settings.weights.expanduser()
+    name = settings.model or "realtime"
+    shipped = SHIPPED / f"{name}.safetensors"
+    if not shipped.exists():
+        raise EvfiError(
+            f"{name} needs weights, and none ship with evfi_ros: get the authors' from {MODELS[name].source}, "
+            "or make your own with evfi train, and pass the file as weights"
+        )
+    return shipped
+
+
+class Renderer:
+    def __init__(self, settings: Settings, *, quiet: bool = False) -> None:
+        self.weights = Weights(_weights_file(settings))
+        label, self.settings = self.weights.label, settings
+        if settings.model not in (None, label.model) or label.model not in MODELS:
+            raise EvfiError(f"{self.weights.path}: holds {label.model}, not {settings.model}")
+        self.model = MODELS[label.model](settings.mode, label.options)
+        if settings.mode == "predict" and not self.model.can_predict:
+            raise EvfiError(f"{label.model} cannot predict, because it needs the next keyframe; use model=realtime")
+        if label.mode not in (None, settings.mode):
+            raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
+        self.engines = EnginePool(self.weights, self.model, settings, quiet=quiet)
+        self._spent: tuple[Engine, Feed] | None = None  # The latest inputs of a frame, whose memory is used again.
+
+    def render(self, keyframes: Sequence[Frame], events: Events, t: int) -> Frame:
+        return self.render_all(Interval(keyframes, self.engines.reduction(keyframes[0])), events, [t])[0]
+
+    def render_all(
+        self, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool = False
+    ) -> list[Frame]:
+        """Return the frames at `times`, which rise. The work that they share stays on the `interval`."""
+        if self.model.has_lost_events(interval, events, times[-1]):
+            interval, events = interval.without_events, Events.none()
+        while True:
+            if self._spent and self._spent[0] is not self.engines.find(interval.keyframes[0], interval.reduction):
+                self._spent = None
+            engine = self.engines.get(interval.keyframes[0], interval.reduction)
+            try:
+                with blame(engine.description):
+                    return self._render_with(engine, interval, events, times, confidence=confidence)
+            except EvfiError as error:
+                self.engines.report_failure(error)
+
+    def _render_with(
+        self, engine: Engine, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool
+    ) -> list[Frame]:
+        model, like = self.model, interval.keyframes[0]
+        if interval.engine is not engine:
+            shared = engine.share(model.shared_inputs(interval, events, engine.threads))
+            interval.engine, interval.shared, interval.estimates = engine, shared, {}
+
+        def estimate(t: int) -> Feed:
+            if t not in interval.estimates:
+                results = engine.run("estimate", interval.shared, model.instant_inputs(interval, events, t))
+                interval.estimates[t] = _finite(results)
+            return interval.estimates[t]
+
+        def draw(t: int) -> Frame:
+            inputs = model.frame_inputs(interval, events, t, self._spent[1] if self._spent else None)
+            self._spent = engine, inputs
+            inputs = inputs | model.estimate_inputs(interval, t, instants[t])
+            results = _finite(engine.run("draw", interval.shared, inputs))
+            expected = model.expected_error(interval, results["error"]) if confidence else None
+            image = model.picture(results["image"], like)
+            return Frame(t, image, synthesized=True, confidence=expected, white=like.white)
+
+        instants = dict(zip(times, model.instants(interval, times, estimate), strict=True))
+        engine.threads.map(estimate, sorted(set().union(*instants.values()) - interval.estimates.keys()))
+        return engine.threads.map(draw, times)
+
+
+def _finite(results: Feed) -> Feed:
+    if not all(np.isfinite(x[..., ::7, ::7]).all() for x in results.values() if x.dtype.kind == "f"):
+        raise EvfiError("gave a picture that is not finite")
+    return results
