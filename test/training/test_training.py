@@ -138,7 +138,7 @@ def test_a_recorded_update_learns_what_a_plain_one_does():
     np.testing.assert_allclose(*losses, atol=0.1 * (losses[0][0] - losses[0][-1]))
 
 
-@pytest.mark.parametrize(("mode", "lag", "shift"), [("interpolate", 8, 8), ("predict", 5, 0), ("predict", 25, 25)])
+@pytest.mark.parametrize(("mode", "lag", "shift"), [("interpolate", 8, 8), ("predict", 5, 5), ("predict", 25, 25)])
 def test_fine_tuning_sees_events_as_late_as_the_stream_will(tmp_path, mode, lag, shift):
     def first_events(late, **changes):
         items = moved(simulated(24), np.eye(3), (96, 64), lag=late * MS)
