@@ -27,8 +27,3 @@ def kernel(function: Function, *signatures: Any, **options: Any) -> Function:
             return cast("Function", compiler(function))
         finally:
             _config.CACHE_DIR = chosen
-
-
-def lean_kernel(function: Function, *signatures: Any, **options: Any) -> Function:
-    """A kernel that allocates nothing. It counts no references, which makes its calls and slices cheaper."""
-    return kernel(function, *signatures, _nrt=False, **options)

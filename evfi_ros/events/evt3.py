@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from evfi_ros.compiled import lean_kernel
+from evfi_ros.compiled import kernel
 from evfi_ros.items import TRIGGER, Array, Columns, Size, empty_columns
 
 _LATEST, _BASE_X, _HIGH, _WRAPS, _EXPECTED, _UNKNOWN_WORDS, _LAST_TIME = range(7)
@@ -58,7 +58,7 @@ class Evt3Decoder:
         return (t[first:end], x[first:end], y[first:end], p[first:end]), self._triggers[first_trigger:last_trigger]
 
 
-@lean_kernel
+@kernel
 def _most(words: Array) -> tuple[int, int]:
     """Return for how many events and triggers these words need room, counting bits in a way that vectorises."""
     events, triggers = np.int32(1), np.int32(0)
@@ -71,24 +71,7 @@ def _most(words: Array) -> tuple[int, int]:
     return int(events), int(triggers)
 
 
-@lean_kernel
-def _take_common(
-    words: Array, start: int, repeated: int, latest: int, packed: Array, count: int
-) -> tuple[int, int, int]:
-    """Go on up to a rare word, or one that is not the `repeated` one, and return its index, `latest` and `count`."""
-    rest = words[start:]
-    for i in range(len(rest)):
-        word = np.int64(rest[i])
-        kind = word >> 12
-        if _KINDS[_IS_RARE, kind] & (word ^ repeated):
-            return start + i, latest, count
-        latest = latest & _KINDS[_KEEP, kind] | (word & 0xFFF) * _KINDS[_PLACE, kind]
-        packed[np.uint64(count)] = latest
-        count += _KINDS[_IS_EVENT, kind]
-    return len(words), latest, count
-
-
-@lean_kernel
+@kernel
 def _unpack(t: Array, x: Array, y: Array, p: Array, width: int, height: int, high_time: int) -> int:
     """Turn the packed events in `t` into columns, and keep those with a time and a place on the sensor."""
     all_good = True
@@ -106,7 +89,7 @@ def _unpack(t: Array, x: Array, y: Array, p: Array, width: int, height: int, hig
     return kept
 
 
-@lean_kernel
+@kernel
 def _decode(
     words: Array,
     state: Array,
@@ -125,12 +108,19 @@ def _decode(
     if count + most_events > len(t) or trigger_count + most_triggers > len(triggers):
         return -most_events, most_triggers
     latest, base_x, high, wraps, expected, unknown, last_time = state
-    done, i, repeated = count, -1, 0
-    while i < len(words):
-        i, latest, count = _take_common(words, i + 1, repeated, latest, t, count)
-        kind, value = (
-            (np.int64(words[i]) >> 12, np.int64(words[i]) & 0xFFF) if i < len(words) else (np.int64(-1), np.int64(0))
-        )
+    done, i, repeated = count, 0, 0
+    while True:
+        # The common words. A function of their own would count references to its arrays at every call.
+        kind, value = np.int64(-1), np.int64(0)
+        while i < len(words):
+            word = np.int64(words[np.uint64(i)])
+            i += 1
+            if _KINDS[_IS_RARE, word >> 12] & (word ^ repeated):
+                kind, value = word >> 12, word & 0xFFF
+                break
+            latest = latest & _KINDS[_KEEP, word >> 12] | (word & 0xFFF) * _KINDS[_PLACE, word >> 12]
+            t[np.uint64(count)] = latest
+            count += _KINDS[_IS_EVENT, word >> 12]
         high_time = -_WRAP if high == _UNSET else wraps * _WRAP + (high << 12)
         time = _UNSET if latest & _NO_TIME else high_time + (latest >> _TIME_SHIFT)
         if kind == 0x3:
