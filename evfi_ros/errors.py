@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
@@ -17,6 +17,18 @@ class EvfiError(ValueError):
 
 class BrokenMessageError(EvfiError):
     """One packet or image cannot be used. The stream around it can go on."""
+
+
+class UndecidedError(EvfiError):
+    """A recording can be read only when `option` is given: as one of the `choices`, or else as what `hint` names."""
+
+    def __init__(self, cause: str, option: str, choices: Sequence[str] = (), hint: str = "") -> None:
+        super().__init__(cause, option, choices, hint)
+        self.cause, self.option, self.choices, self.hint = cause, option, choices, hint
+        self.flag = f"--{option.replace('_', '-')}"
+
+    def __str__(self) -> str:
+        return f"{self.cause}; pass {self.flag} {self.hint or 'with one of ' + ', '.join(self.choices)}"
 
 
 def one_line(error: BaseException) -> str:

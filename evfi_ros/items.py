@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,6 +48,7 @@ class Frame:
     Attributes:
         t: Integer nanoseconds.
         image: H x W, or H x W x 3 in RGB order; `uint8` or `uint16`.
+        exposure: Nanoseconds for which it was exposed, where the recording says.
         synthesized: False for a camera's own frame.
         confidence: H x W `float32`, when asked for: each pixel's expected error, in the image's grey levels.
         white: The value of full brightness. A stream decides it for the frames that it returns; until then it is
@@ -56,12 +57,18 @@ class Frame:
 
     t: int
     image: Array
+    exposure: int | None = None
+    _: KW_ONLY
     synthesized: bool = False
     confidence: Array | None = None
-    white: int = field(default=0, kw_only=True)
+    white: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "t", _nanoseconds(self.t))
+        if self.exposure is not None:
+            if isinstance(self.exposure, bool) or _nanoseconds(self.exposure) < 0:
+                raise BrokenMessageError(f"an exposure is nanoseconds from 0, not {self.exposure!r}")
+            object.__setattr__(self, "exposure", int(self.exposure))
         image = np.asarray(self.image)
         if image.dtype not in (np.uint8, np.uint16) or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
             raise BrokenMessageError(

@@ -15,8 +15,8 @@ from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Size, check_size,
 
 EVENT_PACKET = "event_camera_msgs/msg/EventPacket"
 PACKET_TYPES = (EVENT_PACKET, "event_array_msgs/msg/EventArray")
-DVS_TYPES = ("dvs_msgs/msg/EventArray", "dv_ros2_msgs/msg/EventArray")
-EVENT_TYPES = PACKET_TYPES + DVS_TYPES
+DVS_ARRAY = "dvs_msgs/msg/EventArray"
+EVENT_TYPES = (EVENT_PACKET, DVS_ARRAY)  # Any other type with the same fields is decoded as one of these.
 PACKET_DEFINITION = (
     "std_msgs/Header header\nuint32 height\nuint32 width\nuint64 seq\nuint64 time_base\nstring encoding\n"
     "bool is_bigendian\nuint8[] events\n"
@@ -40,11 +40,11 @@ class EventDecoder:
     """
 
     def __init__(self, message_type: str, *, ros1: bool = False) -> None:
-        self.message_type, self._is_dvs, self._ros1 = message_type, message_type in DVS_TYPES, ros1
+        self.message_type, self._is_dvs, self._ros1 = message_type, message_type == DVS_ARRAY, ros1
         self._evt3 = Evt3Decoder()
         self._last: tuple[int, int, Array] | None = None  # Sequence number, stamp and payload.
         self.counts: Counter[str] = Counter()
-        self.encoding = "dvs_msgs" if self._is_dvs else ""
+        self.encoding = "a list of events" if self._is_dvs else ""
 
     def decode(self, data: Bytes) -> Events:
         if len(data) > LARGEST_MESSAGE:

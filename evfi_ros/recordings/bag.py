@@ -12,17 +12,19 @@ from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
 from evfi_ros.errors import BrokenMessageError, EvfiError, blame
-from evfi_ros.events.messages import EVENT_TYPES, EventDecoder
+from evfi_ros.events.message_types import is_named_like_events
+from evfi_ros.events.messages import EventDecoder
 from evfi_ros.events.wire import WireReader
 from evfi_ros.items import Array, Item
 from evfi_ros.recordings.bag_storage import BagStorage, Message, Topic, bag_files
+from evfi_ros.recordings.bag_topics import event_type, events_topic, image_topic, listed
 from evfi_ros.recordings.base import Recording, Selection, in_time_order
 from evfi_ros.recordings.camera_info import CAMERA_INFO
-from evfi_ros.recordings.image_messages import IMAGE, IMAGE_TYPES, decode_image
+from evfi_ros.recordings.image_messages import IMAGE_TYPES, decode_image
 
 
-def camera_info_topic(image_topic: str) -> str:
-    parent, slash, _ = image_topic.removesuffix("/compressed").rpartition("/")
+def camera_info_topic(images: str) -> str:
+    parent, slash, _ = images.removesuffix("/compressed").rpartition("/")
     return f"{parent}{slash}camera_info"
 
 
@@ -33,30 +35,15 @@ class Bag(Recording):
         super().__init__(path, selection)
         self.storage = BagStorage(path, self.note)
         self.kind = "ROS 1 bag" if self.storage.ros1 else f"ROS 2 bag ({'MCAP' if self.storage.is_mcap else 'sqlite3'})"
-        self.images = self._choose(IMAGE_TYPES, selection.image_topic, "image")
-        self.events = self._choose(EVENT_TYPES, selection.events_topic, "events")
+        self.images = image_topic(self.storage.topics, selection.image_topic)
+        self.events = events_topic(self.storage.topics, selection.events_topic)
+        if not self.events and (odd := [topic for topic in self.storage.topics if is_named_like_events(topic.type)]):
+            self.note(f"{listed(odd)} has fields of its own, and is not read; export it, and pass --events FILE")
         if not (self.images or self.events):
-            raise EvfiError(f"has neither images nor events; its topics are {self._listed(self.storage.topics)}")
+            raise EvfiError(f"has neither images nor events; its topics are {listed(self.storage.topics)}")
         self.span = selection.span(self.storage.start)
         self._info: bytes | None = None
         self._encoding = ""
-
-    @staticmethod
-    def _listed(topics: list[Topic]) -> str:
-        return ", ".join(f"{topic.name} ({topic.type})" for topic in topics) or "none"
-
-    def _choose(self, types: tuple[str, ...], wanted: str | None, role: str) -> Topic | None:
-        candidates = [topic for topic in self.storage.topics if topic.type in types]
-        if wanted:
-            fitting = [topic for topic in candidates if topic.name.strip("/") == wanted.strip("/")]
-            if not fitting:
-                raise EvfiError(f"has no {role} topic {wanted}; the candidates are {self._listed(candidates)}")
-            return fitting[0]
-        copies = {f"{topic.name}/compressed" for topic in candidates if topic.type == IMAGE}
-        candidates = [topic for topic in candidates if topic.name not in copies]
-        if len(candidates) > 1:
-            raise EvfiError(f"has several {role} topics; pass --{role}-topic with one of {self._listed(candidates)}")
-        return candidates[0] if candidates else None
 
     @cached_property
     def info_topic(self) -> Topic | None:
@@ -89,7 +76,7 @@ class Bag(Recording):
         """Return the header stamps of any topic, sorted and each once."""
         topics = [topic for topic in self.storage.topics if topic.name.strip("/") == name.strip("/")]
         if not topics:
-            raise EvfiError(f"{self.path}: has no topic {name}; its topics are {self._listed(self.storage.topics)}")
+            raise EvfiError(f"{self.path}: has no topic {name}; its topics are {listed(self.storage.topics)}")
         with blame(f"{self.path}: {name}"):
             messages = self.storage.messages(topics, *self.span)
             stamps = (WireReader(data, ros1=self.storage.ros1).stamp() for _, _, data in messages)
@@ -97,10 +84,12 @@ class Bag(Recording):
 
     def describe(self) -> dict[str, str]:
         others = [topic for topic in self.storage.topics if topic not in (self.images, self.events)]
+        spare = [topic for topic in others if topic.type in IMAGE_TYPES or event_type(topic)]
         return {
             "image topic": f"{self.images.name} ({self.images.type}, {self.style.encoding})" if self.images else "none",
             "event topic": f"{self.events.name} ({self.events.type}, {self._encoding})" if self.events else "none",
-            "other topics": self._listed(others),
+            **({"not chosen": listed(spare)} if spare else {}),
+            "other topics": listed([topic for topic in others if topic not in spare]),
         }
 
     def selected(self) -> Iterator[Item]:
@@ -108,7 +97,7 @@ class Bag(Recording):
 
     def stored(self) -> Iterator[Item]:
         ros1, (start, end) = self.storage.ros1, self.span
-        decoder = EventDecoder(self.events.type if self.events else "", ros1=ros1)
+        decoder = EventDecoder((self.events and event_type(self.events)) or "", ros1=ros1)
         self._info = next((data for _, _, data in self.info_before_start), None)
         topics = [x for x in (self.images, self.events, self.info_topic) if x]
         for topic, t, data in self.storage.messages(topics, start, end):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +12,8 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from evfi_ros.errors import EvfiError
+from evfi_ros.events import message_types
+from evfi_ros.events.messages import EVENT_PACKET
 from evfi_ros.ros.receiver import Receiver
 
 _log = logging.getLogger(__name__)
@@ -25,6 +27,19 @@ def message_class(name: str) -> Any:
     except (ImportError, AttributeError) as error:
         apt = f"ros-$ROS_DISTRO-{package.replace('_', '-')}"
         raise EvfiError(f"the message package {package} is missing: install {apt}, or build and source it") from error
+
+
+def _fields(name: str) -> Any:
+    return message_class(name).get_fields_and_field_types().items()
+
+
+@cache
+def _decoded_as(name: str) -> str:
+    """Return the event type that has the same fields, or else the type itself."""
+    try:
+        return message_types.by_fields(_fields(name), _fields) or name
+    except ValueError:
+        return message_types.by_name(name) or name  # Subscribing then names the package that is missing.
 
 
 class Input:
@@ -89,7 +104,7 @@ class Input:
 
     def _accepts(self, kind: str) -> bool:
         if self._types:
-            return kind in self._types
+            return kind in self._types or (EVENT_PACKET in self._types and _decoded_as(kind) in self._types)
         try:
             return next(iter(message_class(kind).get_fields_and_field_types().values()), "") in _STAMPS
         except EvfiError:
@@ -110,7 +125,7 @@ class Input:
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
             durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
         )
-        self._receiver = Receiver(self._node, message, self._topic, qos, partial(self._take, kind))
+        self._receiver = Receiver(self._node, message, self._topic, qos, partial(self._take, _decoded_as(kind)))
         self._terms = kind, reliable, latched
 
     def close(self) -> None:

@@ -152,7 +152,8 @@ class Painter:
             inputs = inputs | model.estimate_inputs(interval, t, instants[t])
             results = _finite(engine.run("draw", interval.shared, inputs))
             expected = model.expected_error(interval, results["error"]) if confidence else None
-            return Frame(t, model.picture(results["image"], like), True, expected, white=like.white)
+            image = model.picture(results["image"], like)
+            return Frame(t, image, synthesized=True, confidence=expected, white=like.white)
 
         instants = dict(zip(times, model.instants(interval, times, estimate), strict=True))
         engine.threads.map(estimate, sorted(set().union(*instants.values()) - interval.estimates.keys()))

@@ -14,7 +14,7 @@ if not SEEDED:
 
 with contextlib.nullcontext() if SEEDED else atheris.instrument_imports(include=["evfi_ros"]):
     from evfi_ros.errors import BrokenMessageError
-    from evfi_ros.events.messages import DVS_TYPES, EVENT_PACKET, EventDecoder
+    from evfi_ros.events.messages import DVS_ARRAY, EVENT_PACKET, EventDecoder
     from evfi_ros.events.wire import WireWriter
     from evfi_ros.recordings.image_messages import IMAGE_TYPES, decode_image
 
@@ -27,7 +27,7 @@ def decode_all(data):
     if len(data) < 4:
         return 0
     choice, size, body = data[0] % 10, (1 + 9 * data[1], 1 + 9 * data[2]), data[4:]
-    decoder, count = EventDecoder(DVS_TYPES[0] if choice == 6 else EVENT_PACKET, ros1=choice == 7), 0
+    decoder, count = EventDecoder(DVS_ARRAY if choice == 6 else EVENT_PACKET, ros1=choice == 7), 0
     for index, start in enumerate(range(0, len(body), 64)):
         part = np.frombuffer(body[start : start + 64], np.uint8)
         wire = WireWriter(int(part[0]) * 10**8, "").number("I", size[1]).number("I", size[0])

@@ -72,7 +72,7 @@ def test_the_header_encoding_and_camera_info_are_kept(peer):
 
 
 def test_it_finds_other_message_types_and_qos(peer):
-    dvs = pytest.importorskip("dvs_msgs.msg")
+    dvs = pytest.importorskip("other_maker_msgs.msg")
     frames = peer.collect_frames()
     peer.run("evfi_node", auto_align=False, **PATIENT)
     peer.camera(images=CompressedImage, events=dvs.EventArray, image_qos=BEST_EFFORT)

@@ -1,3 +1,3 @@
 cmake_minimum_required(VERSION 3.16)
-project(dvs_msgs)
+project(other_maker_msgs)
 include(../interfaces.cmake)
