@@ -45,6 +45,7 @@ setup(
         "coverage>=7.6.1",  # Numba fails to import beside the older one that colcon brings from apt.
         "cyclopts>=4.5",
         "h5py>=3.6",
+        "hdf5plugin>=4",
         "lz4",
         "mcap>=1.1",
         "numba>=0.57,!=0.58.0",  # That one installs beside NumPy 1.21, and then refuses it.

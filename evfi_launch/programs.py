@@ -10,6 +10,7 @@ from evfi_launch.dds import profile_variables
 from evfi_launch.parameter_files import Parameters, read_parameters
 
 _PLAYER_ARGUMENTS = ("speed", "loop", "wait", "start", "duration", "image_topic", "events_topic")
+_FILE_ARGUMENTS = ("events", "frame_times", "event_time_unit", "frame_time_unit", "subpixels")
 _DRIVER_TOPICS = {"image_topic": "event_camera/image_raw", "events_topic": "event_camera/events"}
 _SIDES = ("left", "right")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
@@ -60,7 +61,7 @@ def prophesee(given: Arguments, around: Surroundings) -> list[Program]:
 
 
 def replay(given: Arguments, around: Surroundings) -> list[Program]:
-    parameters = {name: given.pop(name) for name in _PLAYER_ARGUMENTS if name in given}
+    parameters = {name: given.pop(name) for name in (*_PLAYER_ARGUMENTS, *_FILE_ARGUMENTS) if name in given}
     parameters["recording"] = given.pop("bag", "")
     node = replace(_node(given, around), required=True)
     return [Program("evfi_ros", "evfi_player", namespace=node.namespace, parameters=parameters, required=True), node]

@@ -20,15 +20,21 @@ class BrokenMessageError(EvfiError):
 
 
 class UndecidedError(EvfiError):
-    """A recording can be read only when `option` is given: as one of the `choices`, or else as what `hint` names."""
+    """A recording can be read only when `option` is given: as one of the `choices`, or else as `hint` says."""
 
     def __init__(self, cause: str, option: str, choices: Sequence[str] = (), hint: str = "") -> None:
         super().__init__(cause, option, choices, hint)
         self.cause, self.option, self.choices, self.hint = cause, option, choices, hint
         self.flag = f"--{option.replace('_', '-')}"
+        self.placeholder = hint.partition(",")[0] or "CHOICE"
 
     def __str__(self) -> str:
         return f"{self.cause}; pass {self.flag} {self.hint or 'with one of ' + ', '.join(self.choices)}"
+
+
+def undecided_cause(error: BaseException | None) -> UndecidedError | None:
+    """Return the error itself, or the one that `blame` made it from."""
+    return error if error is None or isinstance(error, UndecidedError) else undecided_cause(error.__cause__)
 
 
 def one_line(error: BaseException) -> str:

@@ -61,6 +61,12 @@ def protect_inputs(output: Path, inputs: Iterable[Path]) -> None:
                 raise EvfiError("writing there would replace the input")
 
 
+def numbered(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Return a folder's files in the order of their numbers, so that 10 comes after 9."""
+    files = [path for path in folder.glob("[!.]*") if path.suffix.lower() in suffixes]
+    return sorted(files, key=lambda path: [part.zfill(20) for part in re.split(r"(\d+)", path.name)])
+
+
 def cache_folder() -> Path:
     """Return the lasting folder for exported graphs and compiled engines."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "evfi_ros")

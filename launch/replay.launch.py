@@ -12,6 +12,8 @@ ARGUMENTS = {
     "duration": ("", "Seconds to play. Default: to the end."),
     "image_topic": ("", "The bag's image topic, if it has several."),
     "events_topic": ("", "The bag's event topic, if it has several."),
+    "events": ("", "The file of events, if bag is a folder of pictures or a video."),
+    "frame_times": ("", "A file with each frame's time."),
 }
 
 

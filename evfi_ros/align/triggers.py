@@ -53,32 +53,33 @@ class Triggers:
             return estimate
         period = float(np.median(np.diff(self._frames)))
         edges = np.sort(np.array([edge for edge in self._edges if edge[0] <= estimate + _EARLY], TRIGGER))
-        trains = [self._pulses(edges[edges["channel"] == channel]) for channel in np.unique(edges["channel"])]
+        trains = [pulses(edges[edges["channel"] == each], self._edge)[0] for each in np.unique(edges["channel"])]
         misfits = [abs(np.median(np.diff(train)) - period) if len(train) > 1 else np.inf for train in trains]
         if not trains or (min(misfits) > _RATE_TOLERANCE * period and not forced):
             self.in_use = False
             return estimate
-        pulses = trains[int(np.argmin(misfits))]
-        if not len(pulses):
+        train = trains[int(np.argmin(misfits))]
+        if not len(train):
             return estimate
         # A stamp follows its exposure, by about the same time as before.
-        expected = estimate - median_low(self._latencies) if self._latencies else int(pulses[-1])
-        nearest = int(pulses[np.abs(pulses - expected).argmin()])
+        expected = estimate - median_low(self._latencies) if self._latencies else int(train[-1])
+        nearest = int(train[np.abs(train - expected).argmin()])
         if abs(nearest - expected) > period / 2 or (not self._latencies and estimate - nearest > period):
             return expected if self._latencies else estimate
         self._latencies.append(estimate - nearest)
         self.in_use = True
         return nearest
 
-    def _pulses(self, edges: Array) -> Array:
-        t, rising = edges["t"], edges["edge"] == 1
-        if self._edge != "both":
-            return np.asarray(t[rising == (self._edge == "rising")])
-        high, low = (np.flatnonzero((rising[:-1] == level) & (rising[1:] != level)) for level in (True, False))
-        if not len(high) and not len(low):
-            return np.asarray(t)
-        # The strobe may be active high or low: the pulse is the shorter phase.
-        widths = np.diff(t)
-        starts = min((phase for phase in (high, low) if len(phase)), key=lambda phase: float(np.median(widths[phase])))
-        starts = starts[widths[starts] <= 2 * np.median(widths[starts]) + _EARLY]  # Longer ones have lost two edges.
-        return np.asarray(t[starts] + widths[starts] // 2)
+
+def pulses(edges: Array, edge: str) -> tuple[Array, Array]:
+    """Return the times of one channel's pulses, and their widths, which are 0 unless both edges are used."""
+    t, rising = edges["t"], edges["edge"] == 1
+    high, low = (np.flatnonzero((rising[:-1] == level) & (rising[1:] != level)) for level in (True, False))
+    if edge != "both" or not (len(high) or len(low)):
+        t = t if edge == "both" else t[rising == (edge == "rising")]
+        return t, np.zeros_like(t)
+    # The strobe may be active high or low: the pulse is the shorter phase.
+    widths = np.diff(t)
+    starts = min((phase for phase in (high, low) if len(phase)), key=lambda phase: float(np.median(widths[phase])))
+    starts = starts[widths[starts] <= 2 * np.median(widths[starts]) + _EARLY]  # Longer ones have lost two edges.
+    return t[starts] + widths[starts] // 2, widths[starts]

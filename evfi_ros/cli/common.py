@@ -60,7 +60,11 @@ def with_progress(things: Iterable[_Thing], label: str, total: int | Recording |
 
 
 def with_one_white(settings: Settings, recording: Recording) -> Settings:
-    """A score or a video needs one scale from its start, where a stream can only follow the pictures."""
+    """A score or a video needs one scale from its start, where a stream can only follow the pictures.
+
+    The recording's own calibration is added as well.
+    """
+    settings = recording.with_own_settings(settings)
     return settings.model_copy(update={"white": settings.white or white_throughout(recording)})
 
 

@@ -57,7 +57,7 @@ def evaluate(
         pictures: A folder for side-by-side pictures with error maps.
         force: Replace a recording's pictures if they exist.
     """
-    paths = list(dict.fromkeys(found for given in recordings or () for found in find_recordings(given)))
+    paths = list(dict.fromkeys(found for given in recordings or () for found in find_recordings(given, selection)))
     if task == "tracking":
         if pictures:
             raise EvfiError("--pictures is for --task quality")

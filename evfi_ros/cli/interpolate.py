@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +21,7 @@ from evfi_ros.cli.common import (
 )
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import SECOND, Array, Frame, Item, SyncedFrame
+from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.formats import Format, open_recording, output_format, writing
 from evfi_ros.stream.history import SYNC_HISTORY
@@ -42,7 +43,7 @@ def interpolate(
     """Turn a recording into one with more frames.
 
     Args:
-        recording: A bag, an AEDAT4, npz or HDF5 file, or a dataset's sequence.
+        recording: A bag, an AEDAT, npz or HDF5 file, a dataset's sequence, or pictures or a video with --events.
         output: An .mp4, .npz, .mcap, .db3 or .bag file, or a folder.
         kind: What a folder holds. Default: a ROS 2 bag if the input is a bag, or else PNG images.
         sync_topic: Make a frame at each of this topic's stamps. A bag gets them as well, other outputs only them.
@@ -51,7 +52,7 @@ def interpolate(
     started = time.perf_counter()
     source = open_recording(recording, selection)
     kind, stamps = output_format(output, source, kind), source.stamps(sync_topic) if sync_topic else None
-    arguments = vars(with_one_white(settings, source) if kind == "mp4" else settings)
+    arguments = vars(with_one_white(settings, source) if kind == "mp4" else source.with_own_settings(settings))
     only_synced = stamps is not None and kind != "bag"
     if stamps is not None:
         arguments = arguments | {"history": SYNC_HISTORY} | ({"factor": 1, "rate": None} if only_synced else {})
@@ -62,6 +63,8 @@ def interpolate(
 
     with writing(output, kind, force=force, source=source, adapt_info=adapt_info) as write:
         items = with_progress(source, recording.name, source)
+        if kind == "bag" and not isinstance(source, Bag):  # A bag's own messages are copied as they are.
+            items = _writing_events(items, write)
         for frame in stream.run(items if stamps is None else _syncing(items, stream, stamps)):
             if stream.supply.starved:
                 raise EvfiError(f"{recording}: its events did not fit in memory; raise --buffer-megabytes")
@@ -83,6 +86,13 @@ def interpolate(
         f"{output} ({kind}): {written['frames']} frames, {written['made']} of them made, "
         f"in {time.perf_counter() - started:.1f} s"
     )
+
+
+def _writing_events(items: Iterable[Item], write: Callable[[Item], None]) -> Iterator[Item]:
+    for item in items:
+        if not isinstance(item, Frame):
+            write(item)
+        yield item
 
 
 def _syncing(items: Iterable[Item], stream: Interpolator, stamps: Array) -> Iterator[Item]:

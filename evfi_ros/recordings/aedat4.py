@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import aedat
 import numpy as np
 
-from evfi_ros.errors import EvfiError
+from evfi_ros.errors import UndecidedError
 from evfi_ros.items import TRIGGER, Events, Frame, Item
-from evfi_ros.recordings.base import Recording
+from evfi_ros.recordings.aedat4_index import PacketIndex
+from evfi_ros.recordings.base import Recording, Selection, cut, in_time_order, start_of
 
 _EDGES = {2: 0, 1: 1}  # The sources "external signal", falling and rising.
 
@@ -18,28 +20,42 @@ _EDGES = {2: 0, 1: 1}  # The sources "external signal", falling and rising.
 class Aedat4(Recording):
     kind = "AEDAT4"
 
-    def stored(self) -> Iterator[Item]:
-        decoder = aedat.Decoder(str(self.path))
-        streams = decoder.id_to_stream()
-        chosen = {
-            _only(streams, "frame", self.selection.image_topic),
-            _only(streams, "events", self.selection.events_topic),
+    def __init__(self, path: Path, selection: Selection) -> None:
+        super().__init__(path, selection)
+        self._streams = streams = aedat.Decoder(str(path)).id_to_stream()
+        self._chosen = {
+            _only(streams, "frame", selection.image_topic),
+            _only(streams, "events", selection.events_topic),
         }
-        return self.until_damaged(self._items(decoder, streams, chosen))
 
-    def _items(self, decoder: Any, streams: dict[int, Any], chosen: set[int | None]) -> Iterator[Item]:
-        for packet in decoder:
-            stream = streams[packet["stream_id"]]
+    def stored(self) -> Iterator[Item]:
+        return self.until_damaged(self._items(aedat.Decoder(str(self.path))))
+
+    def selected(self) -> Iterator[Item]:
+        if not self.selection.start:
+            return super().selected()
+        starts = (start_of(item, None) for item in in_time_order(self.stored()))
+        origin = next((t for t in starts if t is not None), 0)
+        streams = [key for key, stream in self._streams.items() if key in self._chosen or stream["type"] == "triggers"]
+        packets = PacketIndex(self.path).packets(streams, self.selection.span(origin)[0])
+        return cut(in_time_order(self.until_damaged(self._items(packets))), self.selection, origin)
+
+    def _items(self, packets: Iterable[Any]) -> Iterator[Item]:
+        for packet in packets:
+            stream = self._streams[packet["stream_id"]]
             if "triggers" in packet:
                 edges = [(1000 * t, _EDGES[source], 0) for t, source in packet["triggers"].tolist() if source in _EDGES]
                 yield Events(*Events.none().columns, triggers=np.array(edges, TRIGGER))
-            elif packet["stream_id"] not in chosen:
+            elif packet["stream_id"] not in self._chosen:
                 continue
             elif "frame" in packet:
                 frame = packet["frame"]
                 opened, closed = frame["exposure_begin_t"], frame["exposure_end_t"]
                 pixels = frame["pixels"] if frame["pixels"].ndim == 2 else frame["pixels"][..., :3]
-                yield Frame(500 * (opened + closed) if opened and closed else 1000 * frame["t"], pixels)
+                if 0 < opened <= closed:
+                    yield Frame(500 * (opened + closed), pixels, 1000 * (closed - opened))
+                else:
+                    yield Frame(1000 * frame["t"], pixels)
             else:
                 events = packet["events"]
                 t = events["t"].astype(np.int64) * 1000
@@ -49,7 +65,7 @@ class Aedat4(Recording):
 def _only(streams: dict[int, Any], kind: str, wanted: str | None) -> int | None:
     candidates = sorted(number for number, stream in streams.items() if stream["type"] == kind)
     fitting = [number for number in candidates if wanted in (None, str(number))]
-    if len(fitting) > 1 or (wanted and not fitting):
-        flag = "--image-topic" if kind == "frame" else "--events-topic"
-        raise EvfiError(f"has the {kind} streams {candidates}; pass one of these numbers as {flag}")
+    if len(fitting) > 1 or (wanted and candidates and not fitting):
+        option = "image_topic" if kind == "frame" else "events_topic"
+        raise UndecidedError(f"has {len(candidates)} {kind} streams", option, list(map(str, candidates)))
     return fitting[0] if fitting else None

@@ -16,8 +16,8 @@ from rosbags import rosbag1, rosbag2
 from rosbags.interfaces import Qos, QosDurability
 
 from evfi_ros.errors import EvfiError, blame
+from evfi_ros.files import numbered
 from evfi_ros.recordings.bag_unpacking import METADATA, PACKED, is_packed, unpack
-from evfi_ros.recordings.folders import numbered
 
 STORAGE_SUFFIXES = (".db3", ".mcap")
 _MOST_STATIC_TRANSFORMS = 10_000  # Messages. Each publisher has its own, and a bag does not say whose is whose.

@@ -10,7 +10,7 @@ import yaml
 import zstandard
 
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.recordings.folders import numbered
+from evfi_ros.files import numbered
 
 PACKED = ".zstd"
 METADATA = "metadata.yaml"

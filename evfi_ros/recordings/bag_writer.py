@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.bag_sink import BagSink
 from evfi_ros.recordings.bag_storage import Message, Topic
 from evfi_ros.recordings.bag_timeline import Timeline, stamped
-from evfi_ros.recordings.base import Recording, packets
+from evfi_ros.recordings.base import NEVER, Recording, holds_anything, packets
 from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import (
     COMPRESSED_IMAGE,
@@ -28,6 +29,8 @@ from evfi_ros.recordings.image_messages import (
 from evfi_ros.recordings.playback import Playback
 
 _PACKET_SPAN = 4 * MILLISECOND
+_MOST_HELD = 1 << 23  # Events.
+_EVENTS = Topic("/event_camera/events", EVENT_PACKET)
 _SYNCED_IMAGES = Topic("/interpolated/synced/image_raw", IMAGE)
 _SYNCED_INFO = Topic("/interpolated/synced/camera_info", CAMERA_INFO)
 
@@ -68,28 +71,51 @@ class BagWriter:
         self._encoder = EventEncoder("event_camera")
         self._info: tuple[tuple[bytes, Size], Any] | None = None
         self._size: Size | None = None
-        self._time = -1
+        self._time, self._delay = -1, 0  # The last frame's record time, and by how much that follows its stamp.
+        self._held, self._held_events = deque[Events](), 0
         self._sink = BagSink(path, from_ros1=bool(bag and bag.storage.ros1), mcap=bool(bag and bag.storage.is_mcap))
         for topic in bag.storage.topics if bag else ():
             self._sink.declare(topic)
 
     def write(self, item: Item) -> None:
         if isinstance(item, Events):
-            self._write_events(item)
+            self._hold_events(item)
         elif isinstance(item, SyncedFrame):
             assert self._timeline
             self._write_picture(item, self._timeline.time_of_synced(item.t), _SYNCED_IMAGES, _SYNCED_INFO)
         else:
             self._write_frame(item)
 
-    def _write_events(self, events: Events) -> None:
-        for packet in packets(events, _PACKET_SPAN):
-            for data in self._encoder.encode(packet, packet.size or self._size or (1, 1)):
-                self._sink.put(Topic("/event_camera/events", EVENT_PACKET), int(packet.t[-1]), data)
+    def _hold_events(self, events: Events) -> None:
+        """Frames are made after their events have been read, but a bag is played in the order of time."""
+        self._held.extend(packets(events, _PACKET_SPAN) if len(events) else [events] * holds_anything(events))
+        self._held_events += len(events)
+        if self._held_events > _MOST_HELD:
+            self._write_events(NEVER)
+
+    def _write_events(self, until: int) -> None:
+        while self._held:
+            packet = self._held[0]
+            edges = packet.t if len(packet) or packet.triggers is None else packet.triggers["t"]
+            if (t := int(edges[-1]) + (self._source.event_shift if self._source else 0)) > until:
+                return
+            if not len(packet) or packet.t[0] >= 0:
+                for data in self._encoder.encode(packet, packet.size or self._grid or self._size or (1, 1)):
+                    self._sink.put(_EVENTS, max(t + self._delay, 0), data)
+            elif self._source:
+                self._source.note("has events before time 0, which a bag cannot hold")
+            self._held_events -= len(self._held.popleft())
+
+    @cached_property
+    def _grid(self) -> Size | None:
+        """The size of events that lie on the source's frames, which may since have been cropped or scaled."""
+        return self._source.frame_size() if self._source else None
 
     def _write_frame(self, frame: Frame) -> None:
         self._size, timeline = frame.size, self._timeline
+        self._write_events(frame.t if frame.t + self._delay >= self._time else NEVER)
         self._time = t = max(timeline.time_of(frame) if timeline else self._playback.time_of(frame.t), self._time + 1)
+        self._delay = t - frame.t
         if timeline and self._images.type == COMPRESSED_IMAGE and not frame.synthesized:
             self._original = next(data for index, (_, (_, _, data)) in self._originals if index == timeline.keyframe)
         self._copy_others(t)
@@ -124,6 +150,7 @@ class BagWriter:
             self._next_other = next(self._others, None)
 
     def finish(self) -> None:
+        self._write_events(NEVER)
         self._copy_others(float("inf"))
         self._sink.finish()
 

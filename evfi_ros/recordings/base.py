@@ -6,14 +6,15 @@ import logging
 import math
 from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.items import SECOND, Array, Events, Frame, Item
+from evfi_ros.items import SECOND, Array, Events, Frame, Item, Size
 from evfi_ros.recordings.image_messages import ImageStyle
 
 _log = logging.getLogger(__name__)
@@ -21,22 +22,36 @@ _LOOK_AHEAD = SECOND // 2  # More than a recorder lets one topic run ahead of an
 _LEAP = 3 * SECOND  # A frame this far ahead may have a wrong stamp, so it does not wait for its events.
 _MOST_HELD = 5000
 _MOST_LOGGED = 10
+NEVER = 1 << 62
+Unit = Literal["s", "ms", "us", "ns"]
 _Thing = TypeVar("_Thing")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Selection(BaseModel):
-    """Which part of a recording to read."""
+    """Which part of a recording to read, and what its files do not say."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     start: float = Field(0.0, ge=0, le=1e8, description="Seconds to skip at the beginning.")
     duration: float | None = Field(None, gt=0, le=1e8, description="Seconds to read. Default: to the end.")
-    image_topic: str | None = Field(None, description="A bag's image topic, if it has several.")
-    events_topic: str | None = Field(None, description="A bag's event topic, if it has several.")
+    image_topic: str | None = Field(
+        None, description="A bag's image topic, or an HDF5 file's frames, if it has several."
+    )
+    events_topic: str | None = Field(None, description="Likewise for its events.")
+    events: Path | None = Field(None, description="The events of a folder of pictures or a video, in another file.")
+    frame_times: Path | None = Field(
+        None, description="A file with each frame's time. Default: one beside them, triggers, names, or the video's."
+    )
+    event_time_unit: Unit | None = Field(None, description="Of events in a table. Default: decided from the values.")
+    frame_time_unit: Unit | None = Field(None, description="Likewise for the frames' times.")
+    subpixels: int | None = Field(
+        None, ge=1, le=65536, description="Steps of an event's coordinates in a pixel. Default: decided likewise."
+    )
 
     def span(self, origin: int) -> tuple[int, int]:
         start = origin + round(self.start * SECOND)
-        return start, start + round(self.duration * SECOND) if self.duration else np.iinfo(np.int64).max
+        return start, start + round(self.duration * SECOND) if self.duration else NEVER
 
 
 class Recording:
@@ -47,6 +62,8 @@ class Recording:
         notes: What was wrong with it so far, and how often.
         gaps: The spans of time whose events are missing, each with its cause.
         style: The `frame_id` and encoding of the last frame.
+        settings: Those that come with it, such as a dataset's own `calibration`.
+        event_shift: About what to add to event times to interleave them with frames that have another clock.
     """
 
     kind = ""
@@ -57,6 +74,8 @@ class Recording:
         self.notes: Counter[str] = Counter()
         self.gaps: list[tuple[int, int, str]] = []
         self.style = ImageStyle()
+        self.settings: dict[str, str] = {}
+        self.event_shift = 0
 
     def stored(self) -> Iterator[Item]:
         """Yield everything, in roughly the order of time."""
@@ -65,11 +84,23 @@ class Recording:
     def selected(self) -> Iterator[Item]:
         """Yield the selected part. A reader that can seek replaces this."""
         items = in_time_order(self.stored())
-        return _cut(items, self.selection) if self.selection.start or self.selection.duration else items
+        return cut(items, self.selection) if self.selection.start or self.selection.duration else items
 
     def files(self) -> list[Path]:
         """Return the paths that it is read from, which no output may replace."""
         return [self.path]
+
+    def with_own_settings(self, settings: _Model) -> _Model:
+        """Add the calibration that comes with it, unless one is given."""
+        given = settings.model_dump(include=set(self.settings), exclude_none=True)
+        if not self.settings or "calibration" in given:
+            return settings
+        _log.info("%s: using its own calibration, %s", self.path, self.settings["calibration"])
+        return settings.model_copy(update=self.settings | given)
+
+    def frame_size(self) -> Size | None:
+        """Return the first frame's size, for the events that come before it."""
+        return next((item.size for item in islice(self, _MOST_HELD) if isinstance(item, Frame)), None)
 
     def stamps(self, name: str) -> Array:
         raise EvfiError(f"{self.path}: has no topic {name}, because only bags have topics")
@@ -119,18 +150,26 @@ def start_of(item: Item, frame_t: int | None) -> int | None:
     return int(item.t[0]) + on_frame_clock(item, frame_t) if len(item) else item.stamp
 
 
-def merged(frames: Iterator[Frame], batches: Iterator[Events]) -> Iterator[Item]:
-    """Interleave frames and events that are stored apart, on one clock."""
-    frame = next(frames, None)
-    for events in map(Events.in_time_order, batches):
-        while frame is not None and len(events) and frame.t <= events.t[-1]:
-            before = int(np.searchsorted(events.t, frame.t))
-            yield from (events[:before], frame)
-            events, frame = events[before:], next(frames, None)
+def merged(frames: Iterator[Frame], batches: Iterator[Events], shift: int = 0) -> Iterator[Item]:
+    """Interleave frames and events that are stored apart. `shift` takes event times to the frames' clock."""
+    frame, ordered = next(frames, None), filter(holds_anything, map(Events.in_time_order, batches))
+    for events, following in pairwise(chain(ordered, [Events.none()])):
+        end = int(events.t[-1]) if len(events) else -NEVER
+        if len(events) and len(following) and events.t[0] <= following.t[0]:
+            end = min(end, int(following.t[0]))  # An event with a stray time must not draw all frames before it.
+        while frame is not None and frame.t - shift <= end:
+            before = int(np.searchsorted(events.t, frame.t - shift))
+            yield from filter(holds_anything, [events[:before]])
+            yield frame
+            events, frame = events.after(before), next(frames, None)
         yield events
     if frame is not None:
         yield frame
         yield from frames
+
+
+def holds_anything(events: Events) -> bool:
+    return bool(len(events) or (events.triggers is not None and len(events.triggers)))
 
 
 def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
@@ -146,7 +185,7 @@ def in_time_order(items: Iterator[Item]) -> Iterator[Item]:
                 yield frames.popleft()
             frames.append(item)
             leaps, last_frame = last_frame is not None and item.t - last_frame > _LEAP, item.t
-        elif len(item) or (item.triggers is not None and len(item.triggers)):
+        elif holds_anything(item):
             item = item.in_time_order()
             while batches and len(item) and len(batches[-1]) and item.t[-1] < batches[-1].t[0]:
                 yield batches.popleft()
@@ -184,8 +223,9 @@ def _span(first: Item, last: Item) -> float:
     return -math.inf if start is None or end is None else abs(end - start)
 
 
-def _cut(items: Iterator[Item], selection: Selection) -> Iterator[Item]:
-    span, frame_t = None, None
+def cut(items: Iterator[Item], selection: Selection, origin: int | None = None) -> Iterator[Item]:
+    """Yield the selected part, counted from `origin` or else from the first item."""
+    span, frame_t = None if origin is None else selection.span(origin), None
     for item in items:
         frame_t = item.t if isinstance(item, Frame) else frame_t
         if (t := start_of(item, frame_t)) is None:

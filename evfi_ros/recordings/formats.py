@@ -1,8 +1,7 @@
-"""The table of formats. Each is imported only when a file needs it."""
+"""Opening a recording of any kind, and writing one."""
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,27 +13,16 @@ from evfi_ros.files import atomic, protect_inputs
 from evfi_ros.items import Item
 from evfi_ros.output_folders import atomic_folder
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.recordings.folders import LAYOUTS, FrameFolder
+from evfi_ros.recordings.datasets import ANY_FOLDER, LAYOUTS, NAMED_PICTURES, Layout
+from evfi_ros.recordings.file_formats import WITH_FRAMES, load, open_file
+from evfi_ros.recordings.folder_parts import folder_parts, with_given_files
+from evfi_ros.recordings.folders import FrameFolder
+from evfi_ros.recordings.paired import Paired
 
 Format = Literal["bag", "images", "mp4", "npz"]
 
-_READERS = {
-    ".aedat4": "aedat4.Aedat4",
-    ".npz": "npz.Npz",
-    ".h5": "hdf5.Hdf5",
-    ".hdf5": "hdf5.Hdf5",
-    ".bag": "bag.Bag",
-    ".db3": "bag.Bag",
-    ".mcap": "bag.Bag",
-}
-_FOLDER_READERS = {
-    "metadata.yaml": "bag.Bag",
-    "*.db3": "bag.Bag",
-    "*.mcap": "bag.Bag",
-    "*.db3.zstd": "bag.Bag",
-    "*.mcap.zstd": "bag.Bag",
-    "events.txt": "text.EventCameraDataset",
-}
+_BAG_FILES = ("metadata.yaml", "*_0.db3", "*_0.mcap", "*_0.db3.zstd", "*_0.mcap.zstd")  # One bag's are numbered so.
+_OF_TABLES = ("event_time_unit", "frame_time_unit", "subpixels")
 _WRITERS = {
     "bag": "bag_writer.BagWriter",
     "images": "folders.FolderWriter",
@@ -44,65 +32,78 @@ _WRITERS = {
 _FORMATS: dict[str, Format] = {".mp4": "mp4", ".npz": "npz", ".bag": "bag", ".db3": "bag", ".mcap": "bag"}
 
 
-def _load(name: str) -> Any:
-    module, attribute = name.split(".")
-    return getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
+def _layout(folder: Path, *, needs_events: bool = True) -> Layout | None:
+    return next((layout for layout in LAYOUTS if layout.fits(folder, needs_events=needs_events)), None)
 
 
-def _reader(path: Path) -> Callable[[Path, Selection], Recording] | None:
-    if path.is_dir():
-        if layout := next((layout for layout in LAYOUTS if layout.fits(path)), None):
-            return lambda path, selection: FrameFolder(path, selection, layout)
-        # Loose bag files are one bag's parts only if they are numbered so.
-        found = (name for pattern, name in _FOLDER_READERS.items() if any(path.glob(pattern.replace("*", "*_0"))))
-        name = next(found, None)
-    else:
-        name = _FOLDER_READERS["events.txt"] if path.name == "events.txt" else _READERS.get(path.suffix.lower())
-    return _load(name) if name else None
+def _is_bag(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _BAG_FILES)
+
+
+def _open_folder(path: Path, selection: Selection) -> Recording:
+    layout = None if selection.events else _layout(path)
+    if not layout and _is_bag(path):
+        return _whole(load("bag.Bag")(path, selection))
+    layout = layout or _layout(path, needs_events=False) or ANY_FOLDER
+    if layout.first_event_file is not None and not selection.events:
+        return FrameFolder(path, selection, layout)
+    return Paired(path, selection, folder_parts(path, selection, layout))
+
+
+def _whole(recording: Recording) -> Recording:
+    given = recording.selection.model_dump(include={"events", "frame_times", *_OF_TABLES}, exclude_none=True)
+    if given:
+        flag = min(given).replace("_", "-")
+        raise EvfiError(f"has its own events and times, so --{flag} does not apply; it is for pictures or a video")
+    return recording
 
 
 def open_recording(path: str | os.PathLike[str], selection: Selection) -> Recording:
     path = Path(path).expanduser()
-    path = path.parent if path.name == "metadata.yaml" else path
+    is_inside = path.name == "metadata.yaml" or (path.name == "events.txt" and NAMED_PICTURES.fits(path.parent))
+    path = path.parent if is_inside else path
     with blame(path):
-        if not path.exists():
-            raise EvfiError("no such file or folder")
-        if path.is_file() and not path.stat().st_size:
-            raise EvfiError("is empty")
-        reader = _reader(path)
-        if reader is None:
-            raise EvfiError(
-                f"is not a recording: expected a ROS 2 bag's folder, a dataset's sequence, or {', '.join(_READERS)}"
-            )
-        return reader(path, selection)
+        if path.is_dir():
+            return _open_folder(path, selection)
+        opened = open_file(path, selection)
+        if isinstance(opened, Recording):
+            return _whole(opened)
+        if not opened.frames and (selection.events or selection.frame_times):
+            raise EvfiError("has no frames; name the pictures or the video first, and this file as --events")
+        return Paired(path, selection, with_given_files(opened, selection))
 
 
 def read(path: str | os.PathLike[str], **selection: Any) -> Iterator[Item]:
     """Stream a recording's `Frame` and `Events` objects, in time order.
 
-    Keyword arguments are `start` and `duration`, in seconds, and a bag's `image_topic` and `events_topic`.
+    Keyword arguments are the fields of `Selection`, such as `start` and `duration`, in seconds, a bag's `image_topic`,
+    and for pictures or a video the files `events` and `frame_times`.
     """
     with explained():
         chosen = Selection(**selection)
     return iter(open_recording(path, chosen))
 
 
-def find_recordings(path: Path) -> list[Path]:
+def find_recordings(path: Path, selection: Selection | None = None) -> list[Path]:
     """Return `path` if it is a recording, or else all the recordings below it."""
-    if not path.is_dir() or _reader(path):
-        return [path]
+
+    def is_recording(folder: Path) -> bool:
+        # One that lacks its events is opened too, which says so. Loose files of any kind make no sequence.
+        layout = _layout(folder) or _layout(folder, needs_events=False)
+        loose = layout is ANY_FOLDER and not (layout.fits(folder) and layout.picture_folder(folder) != folder)
+        return _is_bag(folder) or bool(layout and not loose)
 
     def below(folder: Path) -> Iterator[Path]:
         for entry in sorted(folder.glob("[!.]*")):
+            if entry.is_dir():
+                yield from [entry] if is_recording(entry) else below(entry)
             # An npz file in a dataset's folders is one interval's events, not a recording.
-            if _reader(entry) and (entry.suffix != ".npz" or folder == path):
+            elif entry.suffix.lower() in WITH_FRAMES and (entry.suffix != ".npz" or folder == path):
                 yield entry
-            elif any((entry / layout.pictures).is_dir() for layout in LAYOUTS[1:]):
-                yield entry  # A sequence that lacks its events: opening it says so.
-            elif entry.is_dir():
-                yield from below(entry)
 
-    if found := list(below(path)):
+    if not path.is_dir() or (selection and (selection.events or selection.frame_times)) or is_recording(path):
+        return [path]
+    if found := list(below(path)) or [path] * ANY_FOLDER.fits(path):
         return found
     raise EvfiError(f"{path}: holds no recordings")
 
@@ -139,7 +140,7 @@ def writing(
     protect_inputs(path, source.files() if source else ())
     with (atomic if path.suffix.lower() in _FORMATS else atomic_folder)(path, force=force) as draft:
         with blame(path):
-            writer: Writer = _load(_WRITERS[kind])(draft, **{"source": source, **bag_options} if kind == "bag" else {})
+            writer: Writer = load(_WRITERS[kind])(draft, **{"source": source, **bag_options} if kind == "bag" else {})
 
         def write(item: Item) -> None:
             with blame(path):

@@ -1,14 +1,12 @@
-"""The npz layout: `frames`, `frame_t`, the events' `t`, `x`, `y` and `p`, and perhaps `event_size`.
+"""Our npz layout, and events in any npz or npy file.
 
-NumPy would load each array whole, so they are read and written in pieces here.
+Ours has `frames`, `frame_t`, the events' `t`, `x`, `y` and `p`, and perhaps `exposure` and `event_size`.
 """
 
 from __future__ import annotations
 
-import math
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -16,76 +14,66 @@ import numpy as np
 from numpy.lib import format as npy
 
 from evfi_ros.errors import EvfiError
-from evfi_ros.items import Array, Events, Frame, Item, check_size
-from evfi_ros.recordings.base import Recording, merged
+from evfi_ros.items import Array, Frame, Item, check_size
+from evfi_ros.recordings.base import Selection
+from evfi_ros.recordings.npy import Archive, open_npy
+from evfi_ros.recordings.sources import FrameArray, Parts, Stamps
+from evfi_ros.recordings.tables import ArrayTable
 
-_BATCH = 1 << 16
-
-
-class _Column:
-    def __init__(self, archive: ZipFile, name: str) -> None:
-        if f"{name}.npy" not in archive.namelist():
-            raise EvfiError(f"has no array called {name}; the layout is frames, frame_t, t, x, y and p")
-        self._file = archive.open(f"{name}.npy")
-        read_header = npy.read_array_header_1_0 if npy.read_magic(self._file)[0] == 1 else npy.read_array_header_2_0
-        self.shape, self._fortran, self._dtype = read_header(self._file)
-        if self._dtype.kind not in "iubf" or not self.shape:
-            raise EvfiError(f"{name} must be an array of numbers, not {self._dtype} {self.shape}")
-
-    def pieces(self, rows: int) -> Iterator[Array]:
-        if self._fortran:
-            whole = np.frombuffer(self._file.read(), self._dtype).reshape(self.shape, order="F")
-            yield from (whole[start : start + rows] for start in range(0, len(whole), rows))
-            return
-        for start in range(0, self.shape[0], rows):
-            shape = (min(rows, self.shape[0] - start), *self.shape[1:])
-            data = bytearray(self._file.read(math.prod(shape) * self._dtype.itemsize))
-            yield np.frombuffer(data, self._dtype).reshape(shape)
+_LAYOUT = "the layout is frames, frame_t, t, x, y and p"
 
 
-class Npz(Recording):
-    kind = "npz"
+def _events(path: Path, archive: Archive) -> ArrayTable | None:
+    table = ArrayTable.of(path, archive)
+    if not table and ("events" in archive or len(archive) == 1):
+        table = ArrayTable.of(path, archive["events" if "events" in archive else next(iter(archive))])
+    if table:
+        table.seeks = all(array.seeks for array in table.arrays)
+        table.size = check_size(*archive["event_size"][:].tolist()) if "event_size" in archive else None
+    return table
 
-    def stored(self) -> Iterator[Item]:
-        with ZipFile(self.path) as archive:
-            names = {name.removesuffix(".npy") for name in archive.namelist()}
-            if not names & {"frames", "t"}:
-                raise EvfiError(f"holds {', '.join(sorted(names))}, but the layout is frames, frame_t, t, x, y and p")
-            frames = self._frames(archive) if names & {"frames", "frame_t"} else iter(())
-            yield from merged(frames, self._events(archive, names) if names & set("txyp") else iter(()))
 
-    def _frames(self, archive: ZipFile) -> Iterator[Frame]:
-        frames, times = _Column(archive, "frames"), _Column(archive, "frame_t")
-        if len(frames.shape) < 3 or times.shape != frames.shape[:1]:
-            raise EvfiError(f"frames is {frames.shape} and frame_t {times.shape}; they must be N x H x W (x 3) and N")
-        check_size(frames.shape[2], frames.shape[1])
-        if frames.shape[3:] not in ((), (1,), (3,)):
-            raise EvfiError(f"frames is {frames.shape}; it must be N x H x W, or N x H x W x 3")
-        for index, (image, t) in enumerate(zip(frames.pieces(1), times.pieces(1), strict=True)):
-            self.progress = index / times.shape[0]
-            yield Frame(t[0], image[0, ..., 0] if image.shape[3:] == (1,) else image[0])
+def npz(path: Path, _: Selection) -> Parts:
+    archive = Archive(path)
+    parts, has_frames = Parts("npz", events=_events(path, archive)), "frames" in archive
+    if not parts.events and (not has_frames or set("txyp") & set(archive)):
+        raise EvfiError(f"holds {', '.join(sorted(archive)) or 'nothing'}, but {_LAYOUT}")
+    if has_frames:
+        parts.frames, parts.aligned = FrameArray("frames", archive["frames"]), True
+        if isinstance(parts.events, ArrayTable):
+            parts.events.usual_unit = 1 if parts.events.arrays[0].dtype.kind in "iu" else None
+        if "frame_t" in archive:
+            times = archive["frame_t"][:]
+            exposures = archive["exposure"][:] if "exposure" in archive else np.zeros(len(times), int)
+            if exposures.shape != times.shape[:1] or exposures.dtype.kind not in "iu":
+                raise EvfiError(f"exposure must be integer nanoseconds, one for each of the {len(times)} frames")
+            unit = None if times.dtype.kind == "f" else 1
+            parts.stamps = Stamps.of("frame_t", times, unit=unit, exposures=exposures.tolist())
+    return parts
 
-    def _events(self, archive: ZipFile, names: set[str]) -> Iterator[Events]:
-        columns = [_Column(archive, name) for name in "txyp"]
-        if len({column.shape for column in columns}) > 1:
-            raise EvfiError(f"t, x, y and p must have one length, not {[column.shape for column in columns]}")
-        size = next(_Column(archive, "event_size").pieces(2)).tolist() if "event_size" in names else None
-        for t, x, y, p in zip(*(column.pieces(_BATCH) for column in columns), strict=True):
-            yield Events(t, x, y, p, size)
+
+def npy_events(path: Path, _: Selection) -> Parts:
+    array = open_npy(path)
+    truncated = array.shorten_to_file()
+    if not (table := ArrayTable.of(path, array)):
+        raise EvfiError(f"is {array.dtype} {array.shape}, but events are N x 4, or records with t, x, y and p")
+    table.truncated = truncated
+    return Parts("npy", events=table)
 
 
 class NpzWriter:
     """Keeps the arrays in temporary files, because an array's header needs its length."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._has_exposures = path, False
         self._folder = tempfile.TemporaryDirectory(dir=path.parent)
         self._arrays: dict[str, tuple[np.dtype[np.generic], tuple[int, ...]]] = {}
 
     def write(self, item: Item) -> None:
         if isinstance(item, Frame):
             self._append(frames=item.image[None], frame_t=np.array([item.t], np.int64))
-            self._append(synthesized=np.array([item.synthesized]))
+            self._append(synthesized=np.array([item.synthesized]), exposure=np.array([item.exposure or 0], np.int64))
+            self._has_exposures |= item.exposure is not None
             if item.confidence is not None:
                 self._append(confidence=item.confidence[None])
         else:
@@ -103,6 +91,8 @@ class NpzWriter:
                 file.write(np.ascontiguousarray(rows).data)
 
     def finish(self) -> None:
+        if not self._has_exposures:
+            self._arrays.pop("exposure", None)
         with ZipFile(self._path, "w") as archive:
             for name, (dtype, shape) in self._arrays.items():
                 with (
@@ -113,8 +103,9 @@ class NpzWriter:
                     shutil.copyfileobj(file, member, 1 << 20)
 
     def reads_back(self) -> bool:
+        arrays = Archive(self._path)
+        shapes_hold = all(arrays[name].shape == shape for name, (_, shape) in self._arrays.items())
         with ZipFile(self._path) as archive:
-            shapes_hold = all(_Column(archive, name).shape == shape for name, (_, shape) in self._arrays.items())
             return shapes_hold and archive.testzip() is None
 
     def close(self) -> None:

@@ -3,29 +3,80 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
+from itertools import dropwhile, islice
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
 
 from evfi_ros.errors import EvfiError, blame
-from evfi_ros.items import SECOND, Frame, Item
+from evfi_ros.items import SECOND, Array, Frame, Item
+from evfi_ros.recordings.base import Selection
 from evfi_ros.recordings.pictures import as_rgb
 from evfi_ros.recordings.playback import Playback
+from evfi_ros.recordings.sources import FrameSource, Parts, Stamps
 from evfi_ros.white import eight_bits
 
 _TICKS = 90_000
+_INDEXED = ("mov", "matroska")  # FFmpeg seeks exactly in these.
+
+
+def _video_stream(container: av.container.InputContainer) -> av.VideoStream:
+    if not container.streams.video:
+        raise EvfiError("holds no video")
+    return container.streams.video[0]
 
 
 def read_video(path: Path) -> Iterator[Frame]:
     with blame(path), path.open("rb") as file, av.open(file, "r") as container:
-        if not container.streams.video:
-            raise EvfiError("holds no video")
-        stream = container.streams.video[0]
+        stream = _video_stream(container)
         for index, frame in enumerate(container.decode(stream)):
             seconds = index / float(stream.guessed_rate or 25) if frame.time is None else frame.time
             yield Frame(round(seconds * SECOND), frame.to_ndarray(format="rgb24"))
+
+
+class Video(FrameSource):
+    """Its times are read from the packets, without decoding them."""
+
+    kind = "video frames"
+
+    def __init__(self, path: Path) -> None:
+        self._path, ticks = path, list[int | None]()
+        with path.open("rb") as file, av.open(file, "r") as container:
+            stream = _video_stream(container)
+            with suppress(av.FFmpegError):  # What comes before a cut is kept.
+                packets = (packet for packet in container.demux(stream) if packet.size)
+                ticks.extend(packet.pts for packet in packets if not (packet.is_corrupt or packet.is_discard))
+            self._has_ticks = None not in ticks and bool(stream.time_base)
+            step = Fraction(str(stream.time_base)) if self._has_ticks else 1 / Fraction(str(stream.guessed_rate or 25))
+            self.missing = max(stream.frames - len(ticks), 0) if not container.format.name.startswith("avi") else 0
+        if not ticks:
+            raise EvfiError("holds no frames")
+        self._ticks: list[int] = sorted(cast("list[int]", ticks)) if self._has_ticks else list(range(len(ticks)))
+        self.own_stamps = Stamps("the video", [round((t - self._ticks[0]) * step * SECOND) for t in self._ticks], 1)
+
+    def __len__(self) -> int:
+        return len(self._ticks)
+
+    def images(self, first: int) -> Iterator[Array]:
+        with self._path.open("rb") as file, av.open(file, "r") as container, suppress(av.FFmpegError):
+            stream = _video_stream(container)
+            seeks = first > 0 and self._has_ticks and container.format.name.startswith(_INDEXED)
+            if seeks:
+                container.seek(self._ticks[first], stream=stream)
+            frames = container.decode(stream)
+            if seeks:
+                frames = dropwhile(lambda frame: (frame.pts or 0) < self._ticks[first], frames)
+            for frame in islice(frames, 0 if seeks else first, None):
+                deep, grey = frame.format.components[0].bits > 8, frame.format.name.startswith("gray")
+                yield frame.to_ndarray(format=(("rgb24", "rgb48le"), ("gray", "gray16le"))[grey][deep])
+
+
+def video(path: Path, _: Selection) -> Parts:
+    return Parts("video", Video(path))
 
 
 class VideoWriter:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import shlex
 import threading
 import time
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ from evfi_ros.simulation.showcase import PERIOD, showcase
 _log = logging.getLogger(__name__)
 _PACKET_SPAN = 4 * MILLISECOND
 _SIMULATED_RATE = 25
-_PEEK = 2000
+_LARGEST_SENSOR = (1280, 960)  # For a file of events alone that gives no size.
 _SETTLING = 0.5  # Seconds for a subscriber to finish connecting, and at the end to finish its work.
 
 
@@ -56,8 +57,10 @@ class Player(Node):
         qos = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
         self._events = create_publisher(self, message_class(EVENT_PACKET), "events", qos)
         self._encoder = EventEncoder("event_camera")
-        frames = (item for item in itertools.islice(self._recording or (), _PEEK) if isinstance(item, Frame))
-        self._frame_size = next((frame.size for frame in frames), None)  # For the events before the first frame.
+        self._frame_size = self._recording.frame_size() if self._recording else None
+        if self._recording and self._recording.settings:
+            given = " ".join(shlex.quote(f"{name}:={value}") for name, value in self._recording.settings.items())
+            _log.warning("this recording has a calibration, which the node needs: %s", given)
         self._stopping = threading.Event()
         self._playing: Any = None
 
@@ -88,12 +91,13 @@ class Player(Node):
     def _play_once(self, items: Iterator[Item]) -> bool:
         origin: tuple[int, float] | None = None
         frame_t: int | None = None
-        size = self._frame_size
+        size, shift = self._frame_size, self._recording.event_shift if self._recording else 0
         for item in items:
             for part in [item] if isinstance(item, Frame) or not len(item) else packets(item, _PACKET_SPAN):
                 frame_t, size = (part.t, part.size) if isinstance(part, Frame) else (frame_t, size)
                 if (t := start_of(part, frame_t)) is not None:
-                    t += int(part.t[-1] - part.t[0]) if isinstance(part, Events) and len(part) else 0
+                    if isinstance(part, Events) and len(part):
+                        t += int(part.t[-1] - part.t[0]) + (shift if part.stamp is None else 0)
                     due = origin[1] + (t - origin[0]) / SECOND / self._options.speed if origin else -1.0
                     if abs(due - time.monotonic()) > 10 / min(self._options.speed, 1):
                         origin = t, (due := time.monotonic())  # The start, or a jump in the recording.
@@ -110,6 +114,6 @@ class Player(Node):
                 self._camera.take_info(info)
             style = self._recording.style if self._recording else ImageStyle()
             self._camera.publish(item, Source(style, item.size, View.of(item.size)))
-        elif size := item.size or frame_size:
-            for data in self._encoder.encode(item, size):
+        else:
+            for data in self._encoder.encode(item, item.size or frame_size or _LARGEST_SENSOR):
                 self._events.publish(data)

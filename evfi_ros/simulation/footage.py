@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from evfi_ros.errors import EvfiError
+from evfi_ros.files import numbered
 from evfi_ros.items import SECOND, Array, Frame, Item
 from evfi_ros.recordings.base import in_time_order
-from evfi_ros.recordings.folders import numbered
 from evfi_ros.recordings.pictures import SUFFIXES, read_picture
 from evfi_ros.recordings.video import read_video
 from evfi_ros.simulation.event_camera import EventCamera, EventSensor

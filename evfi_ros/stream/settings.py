@@ -83,8 +83,12 @@ class Settings(BaseModel):
     time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to event times.")
     auto_align: bool = Field(True, description="Measure the remaining time offset and registration, and apply them.")
     calibration: Text = Field(
-        None, description="Our file, a homography, a Kalibr camchain, or two camera_info files as `events,frames`."
+        None, description="Ours, a homography, Kalibr's, Basalt's, DSEC's, or camera_info files as `events,frames`."
     )
+    event_camera: Text = Field(
+        None, description="Which camera of the calibration, such as `cam1`. Default: told by its size or its topic."
+    )
+    frame_camera: Text = Field(None, description="Likewise for the frames.")
     scene_distance: float | None = Field(
         None, gt=0, description="Metres to the scene, for a calibration with a baseline. Default: far away."
     )

@@ -38,7 +38,8 @@ class EventSupply:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._file = CalibrationFile(settings.calibration, settings.scene_distance) if settings.calibration else None
+        choices = settings.scene_distance, settings.event_camera, settings.frame_camera
+        self._file = CalibrationFile(settings.calibration, *choices) if settings.calibration else None
         if settings.crop == "events" and self._file is None:
             raise EvfiError("crop=events needs a calibration; make one with evfi calibrate")
         self.ring = EventRing(settings.buffer_megabytes)
@@ -62,7 +63,7 @@ class EventSupply:
     @property
     def total_offset(self) -> int:
         """Nanoseconds added to event times, after the clock."""
-        from_file = self._file.time_offset if self._file else 0.0
+        from_file = self.calibration.time_offset if self._file and self.calibration else 0.0
         return round((self.time_offset + from_file) * SECOND) - self.lag
 
     @property

@@ -21,7 +21,8 @@ from evfi_ros.engines.cache import cache_key
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
 from evfi_ros.recordings.base import Selection
-from evfi_ros.recordings.folders import OURS, FrameFolder
+from evfi_ros.recordings.datasets import OURS
+from evfi_ros.recordings.folders import FrameFolder
 from evfi_ros.recordings.formats import find_recordings, open_recording, writing
 from evfi_ros.stream.intervals import intervals
 from evfi_ros.stream.models.base import Model
@@ -41,20 +42,22 @@ Part = tuple[FrameFolder, range]
 def open_sequences(paths: Sequence[Path], selection: Selection, settings: Settings, scratch: Path) -> list[FrameFolder]:
     """Return the recordings below `paths`. Those that can only be streamed are first unpacked into `scratch`."""
     sequences = []
-    for path in (found for given in paths for found in find_recordings(given)):
+    for path in (found for given in paths for found in find_recordings(given, selection)):
         recording = open_recording(path, selection)
-        if not isinstance(recording, FrameFolder) or selection != Selection() or settings != Settings():
+        as_stored = selection == Selection() and settings == Settings()
+        if not (isinstance(recording, FrameFolder) and recording.by_interval and as_stored):
             unpacked = (
                 scratch / f"{path.stem}-{cache_key(path.resolve(), path.stat().st_mtime, selection, settings)[:8]}"
             )
             if not unpacked.exists():
                 _log.info("unpacking %s", path)
                 with writing(unpacked, "images", force=True) as write:
-                    for events, frame in intervals(recording, settings):
+                    for events, frame in intervals(recording, recording.with_own_settings(settings)):
                         write(events)
                         write(frame)
             with blame(path):
                 recording = FrameFolder(unpacked, Selection(), OURS)
+        assert isinstance(recording, FrameFolder)
         sequences.append(recording)
     return sequences
 

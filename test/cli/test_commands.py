@@ -117,8 +117,11 @@ def test_separate_clocks_are_fitted_offline(tmp_path):
 
 def test_several_topics_are_listed_and_one_can_be_chosen(evfi, tmp_path):
     rig_bag(tmp_path / "in", cameras=("/left", "/right"))
-    assert "--image-topic with one of /left/image_raw" in evfi("info", "in", fails=True)
-    assert "/right/image_raw" in evfi("info", "in", "--image-topic", "/rihgt", fails=True)
+    assert "--image-topic with one of /left/image_raw" in evfi("interpolate", "in", "-o", "a.npz", fails=True)
+    report = evfi("info", "in")
+    assert "one of /left/image_raw, /right/image_raw; this report is for /left/image_raw" in report
+    assert report.endswith("evfi interpolate in --image-topic /left/image_raw -o in_fast.mp4\n")
+    assert "/right/image_raw" in evfi("info", "in", "--image-topic", "/rihgt")
     assert "5, 96x64 grey, 8 bit, 25.00 Hz" in evfi("info", "in", "--image-topic", "left/image_raw")
 
 

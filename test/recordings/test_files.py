@@ -69,7 +69,7 @@ def test_a_file_that_is_no_recording_is_named(tmp_path, name, content):
     ("change", "cause"),
     [
         ({"frame_t": np.arange(3)}, "frame_t"),
-        ({"frame_t": np.arange(2) / 25}, "integer nanoseconds"),
+        ({"frame_t": np.array([0, np.nan])}, "frame_t must hold times"),
         ({"x": np.arange(2)}, "one length"),
         ({"p": np.array([{}, {}, {}])}, "array of numbers"),
     ],
