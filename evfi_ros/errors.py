@@ -26,7 +26,6 @@ class UndecidedError(EvfiError):
         super().__init__(cause, option, choices, hint)
         self.cause, self.option, self.choices, self.hint = cause, option, choices, hint
         self.flag = f"--{option.replace('_', '-')}"
-        self.placeholder = hint.partition(",")[0] or "CHOICE"
 
     def __str__(self) -> str:
         return f"{self.cause}; pass {self.flag} {self.hint or 'with one of ' + ', '.join(self.choices)}"

@@ -30,7 +30,8 @@ def _own_cache(tmp_path_factory):
 def evfi(capsys, tmp_path, monkeypatch):
     """Runs the command in an empty folder, and returns what it printed or its one line of error."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.getLogger("evfi_ros"), "handlers", [])
+    log = logging.getLogger("evfi_ros")
+    monkeypatch.setattr(log, "handlers", [])
 
     def run(*arguments, fails=False):
         try:
@@ -46,7 +47,8 @@ def evfi(capsys, tmp_path, monkeypatch):
         assert "\n" not in message
         return message
 
-    return run
+    yield run
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from pathlib import Path
 from evfi_ros.cli.common import EVERYTHING, SelectionFlags, with_progress
 from evfi_ros.errors import EvfiError, undecided_cause
 from evfi_ros.evaluation.survey import Survey
-from evfi_ros.items import Item
+from evfi_ros.items import Frame, Item
 from evfi_ros.recordings.base import Recording, Selection
 from evfi_ros.recordings.formats import open_recording
 
@@ -27,9 +27,12 @@ def info(recording: Path, /, *, selection: SelectionFlags = EVERYTHING) -> None:
             raise
         print(f"{'recording':<14}{recording}\n{'problem':<14}{str(error).removeprefix(f'{recording}: ')}")
         if question := undecided_cause(error):
-            print(f"{'next':<14}{_command('info', recording, selection)} {question.flag} {question.placeholder}")
+            others = selection.model_copy(update={question.option: None})
+            value = _typed(question.choices[0]) if question.choices else question.hint.partition(",")[0]
+            print(f"{'next':<14}{_command('info', recording, others)} {question.flag} {value}")
         return
-    survey = Survey(with_progress(_as_far_as_it_goes(source), recording.name, source))
+    kinds: set[type] = set()
+    survey = Survey(with_progress(_as_far_as_it_goes(source, kinds), recording.name, source))
     for name, value in (
         {"recording": str(recording), "format": source.kind} | source.describe() | survey.facts()
     ).items():
@@ -37,7 +40,7 @@ def info(recording: Path, /, *, selection: SelectionFlags = EVERYTHING) -> None:
     notes = [note if count == 1 else f"{note} ({count} times)" for note, count in source.notes.items()]
     for problem in [*notes, *survey.problems()] or ["none found"]:
         print(f"{'problem':<14}{problem}")
-    print(f"{'next':<14}{_next_command(recording, selection, has_frames=source.frame_size() is not None)}")
+    print(f"{'next':<14}{_next_command(recording, selection, has_frames=Frame in kinds)}")
 
 
 def _open_anyway(path: Path, selection: Selection) -> tuple[Recording, Selection]:
@@ -58,9 +61,11 @@ def _open_anyway(path: Path, selection: Selection) -> tuple[Recording, Selection
     return source, selection
 
 
-def _as_far_as_it_goes(source: Recording) -> Iterator[Item]:
+def _as_far_as_it_goes(source: Recording, kinds: set[type]) -> Iterator[Item]:
     try:
-        yield from source
+        for item in source:
+            kinds.add(type(item))
+            yield item
     except EvfiError as error:
         source.note(f"reading stopped: {str(error).removeprefix(f'{source.path}: ')}")
 
@@ -76,6 +81,6 @@ def _command(name: str, path: Path, selection: Selection) -> str:
 
 
 def _next_command(path: Path, selection: Selection, *, has_frames: bool) -> str:
-    if not has_frames:
+    if not has_frames and not (selection.events or selection.frame_times):
         return _command("info", Path("PICTURES_OR_VIDEO"), selection.model_copy(update={"events": path}))
     return f"{_command('interpolate', path, selection)} -o {_typed(Path(f'{path.resolve().stem}_fast.mp4'))}"

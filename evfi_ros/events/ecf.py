@@ -11,6 +11,7 @@ from evfi_ros.items import Array, Columns, empty_columns
 
 FILTER = 0x8ECF
 _MOST_EVENTS = 65535
+_LATEST = 1 << 52  # Microseconds.
 _BROKEN = 1 << 40  # A position past the end of any chunk.
 
 
@@ -38,7 +39,7 @@ def _times(data: Array, t: Array) -> int:
     """A byte is a step and a count. The step 15 marks four bits of a longer one, and the count 15 a longer count."""
     time, at, done, shift = _number(data, 4, 8), 12, 0, 0
     while done < len(t):
-        if at >= len(data) or shift > 60:
+        if at >= len(data) or shift > 52 or not 0 <= time < _LATEST:
             return _BROKEN
         step, run = int(data[at]) >> 4, int(data[at]) & 15
         at += 1

@@ -10,7 +10,7 @@ from evfi_ros.items import Array
 _OTHER, _SEPARATOR, _LINE_END, _COMMENT, _POINT, _DIGIT = range(6)
 _POWERS = 10 ** np.arange(19, dtype=np.int64)
 _FULL = 9 * 10**17  # Another digit would not fit in 64 bits.
-_MINUS, _PLUS, _E, _T, _SMALL = *b"-+et", 32
+_MINUS, _PLUS, _ZERO, _E, _T, _SMALL = *b"-+0et", 32
 
 
 def character_kinds(*, decimal_comma: bool) -> Array:
@@ -38,14 +38,36 @@ def _parse(
     """The last byte is a line's end, at which every inner loop stops."""
     one = np.uint64(1)
     at, line, row, column = np.uint64(0), np.int64(0), 0, 0
+    columns, unit = len(values), _POWERS[zeros]
+    limit = _FULL // unit
     while at < len(data):
+        # Most fields are a few digits, followed by one separator or by the end of a whole row.
+        start, digits = at, np.int64(0)
+        while np.uint8(data[at] - _ZERO) < 10:
+            digits, at = 10 * digits + np.int64(data[at] & 15), at + one
+        ends_row = column == columns - 1
+        if (
+            np.uint64(at - start - one) < 18
+            and kinds[data[at]] == _SEPARATOR + ends_row
+            and digits < limit
+            and column < columns
+        ):
+            if column == time_column:
+                t[np.uint64(row)] = digits * unit
+            else:
+                values[np.uint64(column), np.uint64(row)] = digits
+            at, column = at + one, column + 1
+            if ends_row:
+                row, column, line = row + 1, 0, np.int64(at)
+            continue
+        at = start
         if kinds[data[at]] == _SEPARATOR:
             at += one
             continue
         if kinds[data[at]] == _LINE_END or kinds[data[at]] == _COMMENT:
             while kinds[data[at]] != _LINE_END:
                 at += one
-            if 0 < column < len(values):
+            if 0 < column < columns:
                 return row, line
             at += one
             row, column, line = row + (column > 0), 0, np.int64(at)
@@ -81,7 +103,7 @@ def _parse(
             if at == start:
                 return row, line
             exponent += -power if downward else power
-        if column == len(values) or not _SEPARATOR <= kinds[data[at]] <= _COMMENT:
+        if column == columns or not _SEPARATOR <= kinds[data[at]] <= _COMMENT:
             return row, line
         if column != time_column:
             values[column, row] = sign * digits if exponent == 0 else sign * _scaled(digits, exponent)

@@ -10,7 +10,7 @@ import aedat
 import numpy as np
 
 from evfi_ros.errors import UndecidedError
-from evfi_ros.items import TRIGGER, Events, Frame, Item
+from evfi_ros.items import TRIGGER, Events, Frame, Item, check_size
 from evfi_ros.recordings.aedat4_index import PacketIndex
 from evfi_ros.recordings.base import Recording, Selection, cut, in_time_order, start_of
 
@@ -58,8 +58,10 @@ class Aedat4(Recording):
                     yield Frame(1000 * frame["t"], pixels)
             else:
                 events = packet["events"]
-                t = events["t"].astype(np.int64) * 1000
-                yield Events(t, events["x"], events["y"], events["on"], (stream["width"], stream["height"]))
+                t, size = events["t"].view(np.int64) * 1000, check_size(stream["width"], stream["height"])
+                yield Events.trusted(
+                    t, events["x"].copy(), events["y"].copy(), events["on"].astype(np.uint8), size=size
+                )
 
 
 def _only(streams: dict[int, Any], kind: str, wanted: str | None) -> int | None:

@@ -54,6 +54,12 @@ class Selection(BaseModel):
         return start, start + round(self.duration * SECOND) if self.duration else NEVER
 
 
+def add_note(path: Path, notes: Counter[str], problem: str) -> None:
+    if problem not in notes and len(notes) < _MOST_LOGGED:
+        _log.warning("%s: %s", path, problem)
+    notes[problem] += 1
+
+
 class Recording:
     """A file or folder of frames and events. Iterating streams it, in time order.
 
@@ -109,9 +115,7 @@ class Recording:
         return {}
 
     def note(self, problem: str) -> None:
-        if problem not in self.notes and len(self.notes) < _MOST_LOGGED:
-            _log.warning("%s: %s", self.path, problem)
-        self.notes[problem] += 1
+        add_note(self.path, self.notes, problem)
 
     def until_damaged(self, items: Iterator[_Thing]) -> Iterator[_Thing]:
         """Yield what comes before the damage in a file that was cut short, and say so."""

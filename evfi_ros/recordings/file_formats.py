@@ -10,6 +10,7 @@ from evfi_ros.errors import EvfiError, blame
 from evfi_ros.recordings.base import Recording, Selection
 from evfi_ros.recordings.sources import Parts
 
+VIDEOS = (".mp4", ".mkv", ".avi", ".mov", ".webm", ".m4v")
 _TABLE = {
     "bag.Bag": (".bag", ".db3", ".mcap"),
     "aedat4.Aedat4": (".aedat4",),
@@ -20,7 +21,7 @@ _TABLE = {
     "prophesee.raw": (".raw",),
     "prophesee.dat": (".dat",),
     "text.text": (".txt", ".csv", ".tsv"),
-    "video.video": (".mp4", ".mkv", ".avi", ".mov", ".webm", ".m4v"),
+    "video.video": VIDEOS,
 }
 _READERS = {suffix: reader for reader, suffixes in _TABLE.items() for suffix in suffixes}
 WITH_FRAMES = (".bag", ".db3", ".mcap", ".aedat4", ".aedat", ".h5", ".hdf5", ".npz")  # They can hold both streams.

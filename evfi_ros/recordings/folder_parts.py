@@ -10,11 +10,11 @@ from evfi_ros.errors import EvfiError, UndecidedError, blame
 from evfi_ros.files import numbered
 from evfi_ros.items import SECOND, Columns, Events
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.recordings.datasets import OURS, Layout
-from evfi_ros.recordings.file_formats import load, open_file
+from evfi_ros.recordings.datasets import ANY_FOLDER, NAMED_PICTURES, OURS, Layout
+from evfi_ros.recordings.file_formats import VIDEOS, load, open_file
 from evfi_ros.recordings.npy import open_npy
 from evfi_ros.recordings.pictures import SUFFIXES
-from evfi_ros.recordings.sources import EventsOf, EventSource, Parts, Pictures, Stamps
+from evfi_ros.recordings.sources import EventsOf, EventSource, FrameSource, Parts, Pictures, Stamps
 from evfi_ros.recordings.stamps import read_columns, read_stamps
 from evfi_ros.recordings.tables import EventTable
 
@@ -124,9 +124,21 @@ def _only(found: list[Path], what: str, option: str) -> Path | None:
     return found[0] if found else None
 
 
+def _frames(path: Path, layout: Layout) -> FrameSource | None:
+    if pictures := layout.picture_folder(path):
+        return Pictures(numbered(pictures, SUFFIXES))
+    videos = numbered(path, VIDEOS) if layout is ANY_FOLDER else []
+    return load("video.Video")(videos[0]) if len(videos) == 1 else None
+
+
 def folder_parts(path: Path, selection: Selection, layout: Layout) -> Parts:
-    parts, pictures = Parts(layout.name, aligned=layout.aligned), layout.picture_folder(path)
-    parts.frames = Pictures(numbered(pictures, SUFFIXES)) if pictures else None
+    parts = Parts(layout.name, _frames(path, layout), aligned=layout.aligned)
+    if not (
+        parts.frames or selection.frame_times or (path / NAMED_PICTURES.events).exists() or layout is NAMED_PICTURES
+    ):
+        raise EvfiError(
+            f"is not a recording: it holds {_listed(path)}, but no bag, no pictures and no video of its own"
+        )
     stamps = None if selection.frame_times else _only(layout.find(path, layout.stamps), "files of times", "frame_times")
     events = None if selection.events else _only(layout.find(path, layout.events), "files of events", "events")
     if stamps:
@@ -135,10 +147,10 @@ def folder_parts(path: Path, selection: Selection, layout: Layout) -> Parts:
         parts.events = _open_events(events, selection)
         parts.facts["event file"] = str(events)
     elif not selection.events and layout is not OURS:
-        parts.notes.append("has no event file beside its pictures; name one with --events")
+        parts.notes.append("has no event file beside its frames; name one with --events")
     with_given_files(parts, selection, [path])
-    if not (parts.frames or (parts.events and not selection.events and layout is not OURS)):
-        raise EvfiError(f"is not a recording: it holds {_listed(path)}, but no bag, no pictures and no event file")
+    if parts.stamps and not parts.frames:
+        raise EvfiError(f"has {len(parts.stamps.values)} times in {parts.stamps.origin}, but no pictures")
     if layout.rate and parts.frames and not selection.frame_times:
         times = [index * SECOND // layout.rate for index in range(len(parts.frames))]
         parts.stamps = Stamps(f"the dataset's rate of {layout.rate} Hz", times, 1)

@@ -117,7 +117,8 @@ class FrameFolder(Paired):
             yield from super().selected()
             return
         start, end = self.selection.span(self.times[0])
-        for index in self._indices(start if self.selection.start else -NEVER, NEVER):
+        start = start if self.selection.start else -NEVER
+        for index in self._indices(start, NEVER):
             t = self.times[index]
             if index and (self._folder or self._layout is not OURS):
                 try:

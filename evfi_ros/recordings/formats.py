@@ -90,8 +90,11 @@ def find_recordings(path: Path, selection: Selection | None = None) -> list[Path
     def is_recording(folder: Path) -> bool:
         # One that lacks its events is opened too, which says so. Loose files of any kind make no sequence.
         layout = _layout(folder) or _layout(folder, needs_events=False)
-        loose = layout is ANY_FOLDER and not (layout.fits(folder) and layout.picture_folder(folder) != folder)
-        return _is_bag(folder) or bool(layout and not loose)
+        pictures = layout.picture_folder(folder) if layout else None
+        loose = layout is ANY_FOLDER and not (layout.fits(folder) and pictures != folder)
+        # Where a sequence is spread over several folders, the one with its pictures stands for it.
+        elsewhere = pictures and folder != path and ".." in pictures.relative_to(folder).parts
+        return _is_bag(folder) or bool(layout and not (loose or elsewhere))
 
     def below(folder: Path) -> Iterator[Path]:
         for entry in sorted(folder.glob("[!.]*")):
@@ -103,7 +106,7 @@ def find_recordings(path: Path, selection: Selection | None = None) -> list[Path
 
     if not path.is_dir() or (selection and (selection.events or selection.frame_times)) or is_recording(path):
         return [path]
-    if found := list(below(path)) or [path] * ANY_FOLDER.fits(path):
+    if found := list(below(path)) or [path] * bool(ANY_FOLDER.find(path, ANY_FOLDER.events)):
         return found
     raise EvfiError(f"{path}: holds no recordings")
 

@@ -10,7 +10,7 @@ from evfi_ros.align.triggers import pulses
 from evfi_ros.errors import UndecidedError
 from evfi_ros.items import MILLISECOND, Array
 from evfi_ros.recordings.sources import EventSource, FrameSource, Pictures, Stamps
-from evfi_ros.recordings.stamps import stamps_in_names
+from evfi_ros.recordings.stamps import may_be_numbers, stamps_in_names
 from evfi_ros.recordings.units import (
     CLEAR_OVERLAP,
     date_unit,
@@ -55,9 +55,12 @@ def find_stamps(frames: FrameSource, events: EventSource | None, beside: Stamps 
             raise
         events.note(f"{error.cause}, so the frames' times are from {stamps.origin}")
         return stamps
+    edges = f"{events.path.name} has {len(events.triggers())} trigger edges" if events else ""
     if stamps := beside or _from_names(frames, events, unit) or frames.own_stamps:
+        if events and len(events.triggers()):
+            events.note(f"has {len(frames)} frames, but {edges}, so the frames' times are from {stamps.origin}")
         return stamps
-    lacks = f", and {events.path.name} has no trigger for each" if events else ""
+    lacks = f", and {edges}" * bool(edges)
     raise needs_times(f"has {len(frames)} {frames.kind}, but no times in a file beside them or in their names{lacks}")
 
 
@@ -67,7 +70,7 @@ def _from_names(frames: FrameSource, events: EventSource | None, unit: int | Non
     values, paths = zip(*sorted(zip(values, frames.paths, strict=True)), strict=True)  # type: ignore[assignment]
     stamps = Stamps("the pictures' names", values, unit)
     is_date = date_unit(float(values[0]), frame_timing(stamps).units)
-    if not (unit or is_date or _overlap(stamps, events) >= CLEAR_OVERLAP):
+    if not (unit or is_date or (not may_be_numbers(values) and _overlap(stamps, events) >= CLEAR_OVERLAP)):
         return None
     frames.paths = list(paths)
     return stamps

@@ -50,6 +50,7 @@ class _Prophesee(ArrayTable):
 
     def __init__(self, path: Path, events: Any) -> None:
         super().__init__(path, [events], "txyp")
+        self.unit = 1000
         stated = events.file.attrs.get("geometry", "")
         self.size = geometry(stated.decode() if isinstance(stated, bytes) else str(stated))
         filters = events.id.get_create_plist()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 
 from evfi_ros.errors import blame
 from evfi_ros.items import SECOND, Events, Frame, Item, Size
-from evfi_ros.recordings.base import NEVER, Recording, Selection, merged
+from evfi_ros.recordings.base import NEVER, Recording, Selection, add_note, merged
 from evfi_ros.recordings.frame_times import events_zero, find_stamps, in_nanoseconds, needs_times, with_unit
 from evfi_ros.recordings.sources import EventSource, FrameSource, Parts, Stamps
 from evfi_ros.recordings.tables import EventTable
@@ -35,7 +35,8 @@ class Paired(Recording):
         for problem in parts.notes:
             self.note(problem)
         if self._events:
-            self._events.note = self.note
+            # Not self.note: with that cycle, files would stay open until the next garbage collection.
+            self._events.note = partial(add_note, path, self.notes)
         if table and selection.event_time_unit:
             table.unit = UNITS[selection.event_time_unit]
         if self._frames:
@@ -43,7 +44,9 @@ class Paired(Recording):
         elif table:
             timing = event_timing(table)
             self._set_unit(table, unit_alone(timing) if timing else None)
-        if self._events and not self._events.size:
+        if table and table.darker:
+            self._facts["polarity"] = f"{table.darker:g} is taken for darker"
+        if self._events and (selection.subpixels or not self._events.size):
             self._place_events(self._events)
         if self._frames and self._events:
             self._compare_clocks(self._events, of_a_video=stamps is self._frames.own_stamps)
@@ -84,14 +87,12 @@ class Paired(Recording):
     def _place_events(self, events: EventSource) -> None:
         frame_size, table = self.frame_size(), self._table
         if table:
-            if table.darker:
-                self._facts["polarity"] = f"{table.darker:g} is taken for darker"
             table.subpixels = self.selection.subpixels or subpixels_of(*table.places(), frame_size, table.subpixels)
             if table.subpixels > 1:
                 self._facts["coordinates"] = f"{table.subpixels} steps to a pixel of the frames"
                 return
         reason = ""
-        if not self._parts.aligned:
+        if not (self._parts.aligned or events.size):
             events.size, reason = sensor_size(events, frame_size)
         grid = "a sensor of {}x{}".format(*events.size) if events.size else "the frames" if frame_size else "a sensor"
         self._facts["coordinates"] = f"pixels of {grid}" + f", since {reason}" * bool(reason)
@@ -162,6 +163,6 @@ class Paired(Recording):
                     events = events.between(start, end)
                 reached = int(events.t[-1]) + self.event_shift if len(events) else reached
                 yield events
-        if source.truncated and not self.gaps:
+        if source.truncated and (gap := (reached, NEVER, f"{source.path.name} is truncated")) not in self.gaps:
             self.note(f"{source.path.name} is truncated; everything before the cut was read")
-            self.gaps.append((reached, NEVER, f"{source.path.name} is truncated"))
+            self.gaps.append(gap)

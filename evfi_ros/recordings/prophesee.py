@@ -110,7 +110,7 @@ class Dat(EventTable):
         super().__init__(path, length)
         self.truncated = bool(rest)
         self.unit, self.size = 1000, geometry(f"{fields.get('width')}x{fields.get('height')}")
-        self._bits = (14, 14) if fields.get("version", "1").strip() >= "2" else (9, 8)
+        self._bits = (9, 8) if fields.get("version") in ("0", "1") else (14, 14)
 
     def columns(self, start: int, stop: int, unit: int | None) -> Columns:
         words = np.fromfile(self.path, "<i8", stop - start, offset=self._start + 8 * start)

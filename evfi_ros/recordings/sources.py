@@ -94,7 +94,9 @@ class EventsOf(EventSource):
         self.size = self.first.size if self.first else None
 
     def batches(self, start: int | None = None) -> Iterator[Events]:
-        return (item for item in self._recording if isinstance(item, Events))
+        yield from (item for item in self._recording if isinstance(item, Events))
+        for problem in self._recording.notes:
+            self.note(f"{self.path.name} {problem}")
 
     def files(self) -> list[Path]:
         return self._recording.files()

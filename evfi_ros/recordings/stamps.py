@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 from statistics import median_low
@@ -14,12 +14,12 @@ from evfi_ros.files import table_rows
 from evfi_ros.recordings.pictures import SUFFIXES
 from evfi_ros.recordings.sources import Stamps
 
-_LARGEST = 256 << 20  # Bytes: a day at 100 Hz.
+_LARGEST = 64 << 20  # Bytes: a day at 30 Hz.
 _NAME = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _NAME_FIRST = re.compile(rf'^\s*"?([^\s,;"]+{_NAME})"?([\s,;]+)(.*)', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
 _IN_A_NAME = re.compile(r"\d{10}[_-]\d{6,9}|\d+(?:\.\d+)?")
-_LEAST_STEP_OF_NAMES = 10  # Names that are closer are numbers, perhaps of every fifth frame.
+_SHORTEST_STEP = 1000  # Between frames, in microseconds or anything finer.
 
 Column = Sequence[Decimal]
 
@@ -71,10 +71,14 @@ def read_stamps(path: Path) -> tuple[Stamps, list[str]]:
 
 
 def stamps_in_names(paths: list[Path]) -> list[Decimal] | None:
-    """Return the longest number in each name, unless those only count the pictures."""
-    try:
-        values = [Decimal(re.sub("[_-]", ".", max(_IN_A_NAME.findall(p.stem)[::-1], key=len))) for p in paths]
-    except (ValueError, InvalidOperation):
-        return None
-    whole = all(value == int(value) for value in values)
-    return values if _step(sorted(values)) >= (_LEAST_STEP_OF_NAMES if whole else Decimal("1e-9")) else None
+    """Return the longest number in each name, if each has one of its own."""
+    numbers = [max(_IN_A_NAME.findall(path.stem)[::-1], key=len, default="") for path in paths]
+    values = [Decimal(re.sub("[_-]", ".", number)) for number in numbers if number]
+    return values if len(set(values)) == len(paths) else None
+
+
+def may_be_numbers(values: Column) -> bool:
+    """Return whether rising values may only count the pictures, or perhaps every fifth of them."""
+    steps = {b - a for a, b in pairwise(values)}
+    is_short = min(steps, default=0) < _SHORTEST_STEP and all(value == int(value) for value in values)
+    return is_short and (min(steps, default=0) < 10 or not any(step % min(steps) for step in steps))

@@ -50,7 +50,8 @@ class Timing:
 
     def undecided(self) -> UndecidedError:
         cause = "the unit of {}, from {:.15g} to {:.15g}, is unclear".format(self.name, *self.span())
-        return UndecidedError(cause, self.option, [name for name, unit in UNITS.items() if unit in self.units])
+        names = [name for name, unit in UNITS.items() if unit in self.units] or UNITS
+        return UndecidedError(cause, self.option, hint=f"UNIT, one of {', '.join(names)}")
 
 
 def date_unit(first: float, units: list[int]) -> int | None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from fractions import Fraction
 from itertools import dropwhile, islice
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import av
 import numpy as np
@@ -44,22 +44,29 @@ class Video(FrameSource):
     kind = "video frames"
 
     def __init__(self, path: Path) -> None:
-        self._path, ticks = path, list[int | None]()
+        self._path, packets = path, list[tuple[Any, bool]]()
         with path.open("rb") as file, av.open(file, "r") as container:
             stream = _video_stream(container)
             with suppress(av.FFmpegError):  # What comes before a cut is kept.
-                packets = (packet for packet in container.demux(stream) if packet.size)
-                ticks.extend(packet.pts for packet in packets if not (packet.is_corrupt or packet.is_discard))
+                packets.extend((p.pts, p.is_discard) for p in container.demux(stream) if p.size and not p.is_corrupt)
+            ticks, rate = [tick for tick, hidden in packets if not hidden], Fraction(str(stream.guessed_rate or 25))
+            if not ticks:
+                raise EvfiError("holds no frames")
             self._has_ticks = None not in ticks and bool(stream.time_base)
-            step = Fraction(str(stream.time_base)) if self._has_ticks else 1 / Fraction(str(stream.guessed_rate or 25))
-            self.missing = max(stream.frames - len(ticks), 0) if not container.format.name.startswith("avi") else 0
-        if not ticks:
-            raise EvfiError("holds no frames")
-        self._ticks: list[int] = sorted(cast("list[int]", ticks)) if self._has_ticks else list(range(len(ticks)))
+            self._ticks: list[int] = sorted(ticks) if self._has_ticks else list(range(len(ticks)))
+            step = Fraction(str(stream.time_base)) if self._has_ticks else 1 / rate
+            # Matroska states a duration and no count. AVI counts the frames that its camera dropped, too.
+            lasts = Fraction(container.duration or 0, av.time_base) if len(container.streams) == 1 else 0
+            by_time = round((self._ticks[-1] - self._ticks[0]) * step * rate) + 1
+            held = len(packets) if container.format.name.startswith("mov") else max(len(packets), by_time)
+            self.missing = max((stream.frames or round(lasts * rate)) - held, 0)
         self.own_stamps = Stamps("the video", [round((t - self._ticks[0]) * step * SECOND) for t in self._ticks], 1)
 
     def __len__(self) -> int:
         return len(self._ticks)
+
+    def files(self) -> list[Path]:
+        return [self._path]
 
     def images(self, first: int) -> Iterator[Array]:
         with self._path.open("rb") as file, av.open(file, "r") as container, suppress(av.FFmpegError):

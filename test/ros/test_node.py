@@ -15,7 +15,8 @@ from std_msgs.msg import String
 
 from evfi_ros import Events, Frame, Interpolator, read
 
-from support.clips import MS, assert_same_frames, frames_of, simulated
+from support import event_files
+from support.clips import MS, assert_same_frames, events_of, frames_of, simulated
 from support.ros import BEST_EFFORT, PATIENT, image_message, stamp_of, until
 
 
@@ -240,3 +241,16 @@ def test_the_example_tracker_follows_corners(peer):
     until(lambda: len(features) == 17)
     assert [stamp_of(message) for message in features] == list(range(0, 161 * MS, 10 * MS))
     assert all(len(message.polygon.points) > 5 for message in features)
+
+
+def test_the_player_joins_pictures_and_an_event_file(peer, tmp_path):
+    items = closed([replace(item, t=item.t // 1000 * 1000) for item in simulated(3)])
+    for frame in frames_of(items):
+        cv2.imwrite(str(tmp_path / f"{frame.t}.png"), frame.image)
+    events = event_files.raw(tmp_path / "a.raw", events_of(items), (96, 64))
+    frames = peer.collect_frames()
+    peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.report()
+    peer.run("evfi_player", recording=tmp_path, events=events)
+    until(lambda: len(frames) == 9)
+    assert_same_frames(frames, list(Interpolator(auto_align=False).run(items)))
