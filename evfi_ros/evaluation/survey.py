@@ -103,7 +103,7 @@ class Survey:
             hot := int((self._pixels > _HOT * np.percentile(self._pixels[self._pixels > 0], 99)).sum())
         ):
             yield f"{hot} pixels are hot"
-        yield from filter(None, [self._supply.problem, self._clock_problem or self._overlap_problem()])
+        yield from filter(None, [self._supply.problem, self._overlap_problem() or self._clock_problem])
 
     def _overlap_problem(self) -> str | None:
         if not (self._times and self._event_span) or self._supply.clock.kind != "shared":

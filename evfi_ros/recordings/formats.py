@@ -90,16 +90,20 @@ def find_recordings(path: Path, selection: Selection | None = None) -> list[Path
     def is_recording(folder: Path) -> bool:
         # One that lacks its events is opened too, which says so. Loose files of any kind make no sequence.
         layout = _layout(folder) or _layout(folder, needs_events=False)
-        pictures = layout.picture_folder(folder) if layout else None
-        loose = layout is ANY_FOLDER and not (layout.fits(folder) and pictures != folder)
-        # Where a sequence is spread over several folders, the one with its pictures stands for it.
-        elsewhere = pictures and folder != path and ".." in pictures.relative_to(folder).parts
-        return _is_bag(folder) or bool(layout and not (loose or elsewhere))
+        loose = layout is ANY_FOLDER and not (layout.fits(folder) and layout.picture_folder(folder) != folder)
+        return _is_bag(folder) or bool(layout and not loose)
+
+    def has_pictures_elsewhere(folder: Path) -> bool:
+        """Where a sequence is spread over several folders, the one with its pictures stands for it."""
+        pictures = layout.picture_folder(folder) if (layout := _layout(folder)) else None
+        return bool(pictures and ".." in pictures.relative_to(folder).parts)
 
     def below(folder: Path) -> Iterator[Path]:
         for entry in sorted(folder.glob("[!.]*")):
-            if entry.is_dir():
-                yield from [entry] if is_recording(entry) else below(entry)
+            if entry.is_dir() and not is_recording(entry):
+                yield from below(entry)
+            elif entry.is_dir():
+                yield from [] if has_pictures_elsewhere(entry) else [entry]
             # An npz file in a dataset's folders is one interval's events, not a recording.
             elif entry.suffix.lower() in WITH_FRAMES and (entry.suffix != ".npz" or folder == path):
                 yield entry

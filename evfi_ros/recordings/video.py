@@ -21,6 +21,7 @@ from evfi_ros.recordings.sources import FrameSource, Parts, Stamps
 from evfi_ros.white import eight_bits
 
 _TICKS = 90_000
+_REORDERED = 16  # Frames, at most.
 _INDEXED = ("mov", "matroska")  # FFmpeg seeks exactly in these.
 
 
@@ -60,6 +61,10 @@ class Video(FrameSource):
             by_time = round((self._ticks[-1] - self._ticks[0]) * step * rate) + 1
             held = len(packets) if container.format.name.startswith("mov") else max(len(packets), by_time)
             self.missing = max((stream.frames or round(lasts * rate)) - held, 0)
+        # Frames are not stored in their order, so a cut can leave some that follow a lost one.
+        ends = range(max(len(ticks) - _REORDERED, 1), len(ticks)) if self.missing else ()
+        whole = next((i for i in ends if (self._ticks[i] - self._ticks[i - 1]) * step * rate > 1.5), len(ticks))
+        self._ticks, self.missing = self._ticks[:whole], self.missing + len(ticks) - whole
         self.own_stamps = Stamps("the video", [round((t - self._ticks[0]) * step * SECOND) for t in self._ticks], 1)
 
     def __len__(self) -> int:
@@ -69,15 +74,19 @@ class Video(FrameSource):
         return [self._path]
 
     def images(self, first: int) -> Iterator[Array]:
+        """Stop at a frame that cannot be decoded, so that none gets another's time."""
         with self._path.open("rb") as file, av.open(file, "r") as container, suppress(av.FFmpegError):
             stream = _video_stream(container)
-            seeks = first > 0 and self._has_ticks and container.format.name.startswith(_INDEXED)
-            if seeks:
+            indexed = self._has_ticks and container.format.name.startswith(_INDEXED)
+            if indexed and first:
                 container.seek(self._ticks[first], stream=stream)
-            frames = container.decode(stream)
-            if seeks:
+            packets = (packet for packet in container.demux(stream) if not packet.is_corrupt)
+            frames: Iterator[av.VideoFrame] = (frame for packet in packets for frame in packet.decode())
+            if indexed:
                 frames = dropwhile(lambda frame: (frame.pts or 0) < self._ticks[first], frames)
-            for frame in islice(frames, 0 if seeks else first, None):
+            for tick, frame in zip(self._ticks[first:], islice(frames, 0 if indexed else first, None), strict=False):
+                if indexed and frame.pts != tick:
+                    return
                 deep, grey = frame.format.components[0].bits > 8, frame.format.name.startswith("gray")
                 yield frame.to_ndarray(format=(("rgb24", "rgb48le"), ("gray", "gray16le"))[grey][deep])
 
