@@ -24,7 +24,7 @@ print(f"""# Topics and parameters
 | Topic | Type | QoS | Notes |
 | --- | --- | --- | --- |
 | `image_raw` (in) | `Image` or `CompressedImage` | Reliable if every publisher is | The type is found from the publisher. |
-| `events` (in) | `EventPacket`, or the `EventArray` of `dvs_msgs` or `dv_ros2_msgs` | Best effort, depth 1000 | Likewise. |
+| `events` (in) | Any with the fields of `EventPacket` or of `dvs_msgs/EventArray` | Best effort, depth 1000 | Likewise. |
 | `camera_info` (in) | `CameraInfo` | As the publisher's | Never waited for. |
 | `sync_topic`'s value (in) | Any that begins with a header | Reliable if every publisher is | Only its stamps are read. |
 | `interpolated/image_raw` | `Image` | Reliable | The input's `frame_id` and encoding; Bayer and YUV become RGB. |

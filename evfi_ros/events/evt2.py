@@ -55,16 +55,18 @@ def _decode(
     words: Array, masks: Array, high: int, width: int, height: int, t: Array, x: Array, y: Array, p: Array, edges: Array
 ) -> tuple[int, int, int]:
     count = edge_count = 0
+    rows = 0 if high == _UNSET else height  # No event is kept before the time is known.
     for i in range(len(words)):
         word = int(np.int64(words[i]))
         kind, time = word >> 28, 1000 * (high + (word >> 22 & 63))
         if kind <= 1:
             column, row = word >> 11 & 0x7FF, word & 0x7FF
-            known = (row < height) & (high != _UNSET)
+            known = row < rows
             if not len(masks):
                 at = np.uint64(count)
                 t[at], x[at], y[at], p[at] = time, column, row, kind
-                count += known & (column < width)
+                if known and column < width:
+                    count += 1
                 continue
             mask = int(np.int64(masks[i]))
             while mask:
@@ -74,7 +76,7 @@ def _decode(
                 mask &= mask - 1
         elif kind == _TIME_HIGH:
             following = (max(high, 0) & -_WRAP) + ((word & 0xFFFFFFF) << 6)
-            high = following + _WRAP * (high - following > _WRAP // 2)
+            high, rows = following + _WRAP * (high - following > _WRAP // 2), height
         elif kind == _TRIGGER and high != _UNSET:
             edge = edges[edge_count]
             edge["t"], edge["edge"], edge["channel"] = time, word & 1, word >> 8 & 31

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from evfi_ros.compiled import kernel
+from evfi_ros.events.wire import Bytes
 from evfi_ros.items import Array
 
 _OTHER, _SEPARATOR, _LINE_END, _COMMENT, _POINT, _DIGIT = range(6)
@@ -22,9 +23,9 @@ def character_kinds(*, decimal_comma: bool) -> Array:
     return kinds
 
 
-def parse_rows(text: bytes, kinds: Array, columns: int, time_column: int, unit: int) -> tuple[Array, Array, int]:
+def parse_rows(text: Bytes, kinds: Array, columns: int, time_column: int, unit: int) -> tuple[Array, Array, int]:
     """Return the times, a row of floats for each other column, and the offset of the first bad line or else -1."""
-    data = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
+    data = np.frombuffer(text if text[-1:] == b"\n" else bytes(text) + b"\n", np.uint8)
     most = len(data) // (2 * columns) + 1
     t, values = np.empty(most, np.int64), np.empty((columns, most))
     count, bad = _parse(data, kinds, time_column, len(str(unit)) - 1, t, values)
@@ -42,16 +43,14 @@ def _parse(
     limit = _FULL // unit
     while at < len(data):
         # Most fields are a few digits, followed by one separator or by the end of a whole row.
-        start, digits = at, np.int64(0)
-        while np.uint8(data[at] - _ZERO) < 10:
-            digits, at = 10 * digits + np.int64(data[at] & 15), at + one
-        ends_row = column == columns - 1
-        if (
-            np.uint64(at - start - one) < 18
-            and kinds[data[at]] == _SEPARATOR + ends_row
-            and digits < limit
-            and column < columns
-        ):
+        while column < columns and at < len(data):
+            start, digits = at, np.int64(0)
+            while np.uint8(data[at] - _ZERO) < 10:
+                digits, at = 10 * digits + np.int64(data[at] & 15), at + one
+            ends_row = column == columns - 1
+            if np.uint64(at - start - one) >= 18 or kinds[data[at]] != _SEPARATOR + ends_row or digits >= limit:
+                at = start
+                break
             if column == time_column:
                 t[np.uint64(row)] = digits * unit
             else:
@@ -59,8 +58,8 @@ def _parse(
             at, column = at + one, column + 1
             if ends_row:
                 row, column, line = row + 1, 0, np.int64(at)
-            continue
-        at = start
+        if at == len(data):
+            break
         if kinds[data[at]] == _SEPARATOR:
             at += one
             continue

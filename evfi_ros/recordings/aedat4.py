@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import aedat
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from evfi_ros.errors import UndecidedError
 from evfi_ros.items import TRIGGER, Events, Frame, Item, check_size
 from evfi_ros.recordings.aedat4_index import PacketIndex
-from evfi_ros.recordings.base import Recording, Selection, cut, in_time_order, start_of
+from evfi_ros.recordings.base import Recording, Selection, cut, in_time_order, merged, start_of
 
 _EDGES = {2: 0, 1: 1}  # The sources "external signal", falling and rising.
 
@@ -33,12 +33,17 @@ class Aedat4(Recording):
 
     def selected(self) -> Iterator[Item]:
         if not self.selection.start:
-            return super().selected()
-        starts = (start_of(item, None) for item in in_time_order(self.stored()))
+            return cut(self._ordered(self.stored()), self.selection)
+        starts = (start_of(item, None) for item in self._ordered(self.stored()))
         origin = next((t for t in starts if t is not None), 0)
         streams = [key for key, stream in self._streams.items() if key in self._chosen or stream["type"] == "triggers"]
         packets = PacketIndex(self.path).packets(streams, self.selection.span(origin)[0])
-        return cut(in_time_order(self.until_damaged(self._items(packets))), self.selection, origin)
+        return cut(self._ordered(self.until_damaged(self._items(packets))), self.selection, origin)
+
+    def _ordered(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Without frames, no events need be held back for them."""
+        has_frames = any(stream["type"] == "frame" for stream in self._streams.values())
+        return in_time_order(items) if has_frames else merged(iter(()), cast("Iterator[Events]", items))
 
     def _items(self, packets: Iterable[Any]) -> Iterator[Item]:
         for packet in packets:

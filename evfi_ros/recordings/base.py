@@ -89,8 +89,7 @@ class Recording:
 
     def selected(self) -> Iterator[Item]:
         """Yield the selected part. A reader that can seek replaces this."""
-        items = in_time_order(self.stored())
-        return cut(items, self.selection) if self.selection.start or self.selection.duration else items
+        return cut(in_time_order(self.stored()), self.selection)
 
     def files(self) -> list[Path]:
         """Return the paths that it is read from, which no output may replace."""
@@ -229,6 +228,9 @@ def _span(first: Item, last: Item) -> float:
 
 def cut(items: Iterator[Item], selection: Selection, origin: int | None = None) -> Iterator[Item]:
     """Yield the selected part, counted from `origin` or else from the first item."""
+    if not (selection.start or selection.duration):
+        yield from items
+        return
     span, frame_t = None if origin is None else selection.span(origin), None
     for item in items:
         frame_t = item.t if isinstance(item, Frame) else frame_t

@@ -20,7 +20,8 @@ from evfi_ros.recordings.prophesee import geometry
 from evfi_ros.recordings.sources import FrameArray, FrameSource, Parts, Stamps, grey_or_rgb
 from evfi_ros.recordings.tables import ArrayTable, named_columns, nanoseconds
 
-_CACHE = 32 << 20  # Bytes of unpacked chunks for each array, so that none is unpacked for every batch.
+_CACHE, _FRAME_CACHE = 1 << 20, 64 << 20  # Bytes of unpacked chunks. One chunk may hold parts of many frames.
+_LONGEST_BATCH = 1 << 22
 _DEEPEST = 3
 
 
@@ -134,6 +135,8 @@ def _events(path: Path, file: Any, wanted: str | None, usual: str) -> tuple[Arra
     node = file[name]
     table = _Prophesee(path, node) if name == "CD/events" else ArrayTable.of(path, node)
     assert table
+    rows = (table.arrays[0].chunks or (1,))[0]  # A batch of whole chunks unpacks each only once.
+    table.batch = min(-(-table.batch // rows) * rows, _LONGEST_BATCH)
     if "t_offset" in file:
         table.offset, table.usual_unit = int(np.ravel(file["t_offset"][()])[0]), 1000
     height, width = np.ravel(file.attrs.get("sensor_resolution", (0, 0)))[:2]
@@ -141,6 +144,12 @@ def _events(path: Path, file: Any, wanted: str | None, usual: str) -> tuple[Arra
     table.size = check_size(width, height) if width else check_size(*stated[:2]) if stated else table.size
     others = ", ".join(other for other in candidates if other != name)
     return table, {"event topic": name + f" (not {others})" * bool(others)}
+
+
+def _cached(file: Any, name: str) -> Any:
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    access.set_chunk_cache(10_007, _FRAME_CACHE, 1.0)
+    return h5py.Dataset(h5py.h5d.open(file.id, name.encode(), access))
 
 
 def hdf5(path: Path, selection: Selection) -> Parts:
@@ -159,7 +168,7 @@ def hdf5(path: Path, selection: Selection) -> Parts:
         name = (selection.image_topic or layout.frames).strip("/")
         if name in file:
             stamps = layout.stamps.format(name)
-            parts.frames, facts["image topic"] = FrameArray(name, file[name], bgr=layout.bgr), name
+            parts.frames, facts["image topic"] = FrameArray(name, _cached(file, name), bgr=layout.bgr), name
             parts.stamps = Stamps.of(stamps, file[stamps][()], usual_unit=layout.unit) if stamps in file else None
             cameras = {"event_camera": facts["event topic"].split()[0], "frame_camera": name.rpartition("/")[0]}
             if all(f"{camera}/calib" in file for camera in cameras.values()):

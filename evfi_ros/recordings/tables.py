@@ -129,7 +129,7 @@ class EventTable(EventSource):
         if self.subpixels > 1:
             # Negative coordinates have wrapped to large ones, and go with the rest that lie outside.
             x, y = x // self.subpixels, y // self.subpixels
-        x, y = (np.rint(axis) if axis.dtype.kind == "f" else axis for axis in (x, y))
+        x, y = (np.rint(axis, dtype=np.float32) if axis.dtype.kind == "f" else axis for axis in (x, y))
         if len(t) and not all(axis.dtype == np.uint16 or 0 <= axis.min() <= axis.max() < MAX_SIDE for axis in (x, y)):
             inside = (x >= 0) & (x < MAX_SIDE) & (y >= 0) & (y < MAX_SIDE)
             t, x, y, p = t[inside], x[inside], y[inside], p[inside]

@@ -9,6 +9,7 @@ import numpy as np
 
 from evfi_ros.errors import EvfiError
 from evfi_ros.events.text import character_kinds, parse_rows
+from evfi_ros.events.wire import Bytes
 from evfi_ros.items import Columns, check_size
 from evfi_ros.recordings.base import Selection
 from evfi_ros.recordings.sources import Parts
@@ -62,7 +63,7 @@ class EventText(EventTable):
                 header = line[0]
         raise EvfiError("has no line with an event's t, x, y and p, as numbers in UTF-8 text")
 
-    def _text(self, start: int, stop: int) -> bytes:
+    def _text(self, start: int, stop: int) -> Bytes:
         before = min(start, 1)
         with self.path.open("rb") as file:
             file.seek(self._start + start - before)
@@ -72,7 +73,7 @@ class EventText(EventTable):
             raise EvfiError(f"has a line of over {_LONGEST_LINE} characters, near byte {self._start + stop}")
         if before and first is None:
             return b""
-        return data[first.end() if first else 0 : last.end() if last else None]
+        return memoryview(data)[first.end() if first else 0 : last.end() if last else None]
 
     def columns(self, start: int, stop: int, unit: int | None) -> Columns:
         text = self._text(start, stop)
@@ -85,7 +86,7 @@ class EventText(EventTable):
                 count, bad = count - lost_digits, -1
                 self.truncated = True
         if bad >= 0:
-            line = _LINE_END.split(text[bad : bad + 80])[0].decode(errors="replace")
+            line = _LINE_END.split(bytes(text[bad : bad + 80]))[0].decode(errors="replace")
             raise EvfiError(f"{self.path}: the line {line!r} is not {self._count} numbers, like those before it")
         x, y, p = (values[column, :count] for column in self._order[1:])
         return np.asarray(t[:count]), x, y, p
