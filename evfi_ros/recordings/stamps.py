@@ -17,6 +17,7 @@ from evfi_ros.recordings.sources import Stamps
 _LARGEST = 64 << 20  # Bytes: a day at 30 Hz.
 _NAME = rf"(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _NAME_FIRST = re.compile(rf'^\s*"?([^\s,;"]+{_NAME})"?([\s,;]+)(.*)', re.IGNORECASE)
+_PICTURE = re.compile(rf".*?{_NAME}(?!\S)", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
 _IN_A_NAME = re.compile(r"\d{10}[_-]\d{6,9}|\d+(?:\.\d+)?")
 _SHORTEST_STEP = 1000  # Between frames, in microseconds or anything finer.
@@ -42,10 +43,11 @@ def _rows(lines: Iterator[str]) -> Iterator[tuple[list[Decimal], str]]:
     for line in lines:
         fields = line.split()
         count = next((index for index, field in enumerate(fields) if not _NUMBER.fullmatch(field)), len(fields))
-        name = line.split(maxsplit=count)[count].strip() if count < len(fields) else ""
-        if name and not (count and name.lower().endswith(SUFFIXES)):
-            raise EvfiError(f"{name!r:.40} is neither a time nor a picture's name")
-        yield list(map(Decimal, fields[:count])), name.replace("\\", "/")
+        words = line.split(maxsplit=count)[count].strip() if count < len(fields) else ""
+        if not count:
+            raise EvfiError(f"the row {words!r:.40} does not begin with a time")
+        name = _PICTURE.match(words)
+        yield list(map(Decimal, fields[:count])), name[0].replace("\\", "/") if name else ""
 
 
 def _step(column: Column) -> Decimal:

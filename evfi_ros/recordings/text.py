@@ -19,6 +19,7 @@ _LONGEST_LINE = 4096
 _MOST_COLUMNS = 16
 _LINE = re.compile(rb"[^\r\n]*[\r\n]?")
 _LINE_END = re.compile(rb"[\r\n]")
+_SPOILED_ROW = re.compile(rb'(^|[\s,;"])([-+\d.]{1,30}[\s,;"]{1,9}){3}')
 _SIZE = re.compile(rb'(?:%\s*geometry:?)?[\s"]*(\d+)[\s,;x"]+(\d+)[\s,;"]*')
 
 
@@ -59,6 +60,10 @@ class EventText(EventTable):
                     return header.decode(errors="replace")
             if size := _SIZE.fullmatch(line[0]):
                 self.size = check_size(int(size[1]), int(size[2]))
+            elif _SPOILED_ROW.search(line[0]) and not line[0].startswith((b"%", b"# ")):
+                raise EvfiError(
+                    f"the line {line[0].strip().decode(errors='replace')!r:.80} is not four or more numbers"
+                )
             elif re.search(rb"[A-Za-z]", line[0]):
                 header = line[0]
         raise EvfiError("has no line with an event's t, x, y and p, as numbers in UTF-8 text")

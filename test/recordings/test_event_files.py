@@ -170,6 +170,12 @@ def test_text_as_people_save_it(tmp_path, saved):
     assert_same_events(events_of(read(tmp_path / "a.csv")), EVENTS)
 
 
+def test_a_spoiled_first_row_is_not_taken_for_a_header(tmp_path):
+    (tmp_path / "a.csv").write_text("t,y,x,p\nNaN,1,2,1\n5,1,2,0\n")
+    with pytest.raises(EvfiError, match="the line 'NaN,1,2,1' is not"):
+        read(tmp_path / "a.csv")
+
+
 @pytest.mark.parametrize("unit", [1, 1000, 10**9])
 @pytest.mark.parametrize("start", [0, 1_600_000_000 * 10**9])
 def test_the_unit_of_events_alone_is_found_exactly(tmp_path, unit, start):

@@ -87,6 +87,7 @@ STAMP_FILES = {
     "name first": lambda i, t: (
         "file;seconds\n" * (i == 0) + f"frames\\{i}.png;{t / 1e9}".replace("0.", "0,").replace("0,p", "0.p")
     ),
+    "with a remark": lambda i, t: f"{t // 1000},{i}.png,checked",
     "with a gain": lambda i, t: f"{t / 1e9:.18e}\t1.5",
     "start and end": lambda i, t: f"{t // 1000 - 2000}, {t // 1000 + 2000}",
 }
