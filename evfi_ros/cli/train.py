@@ -29,6 +29,8 @@ def train(
     minutes: float = math.inf,
     workers: int | None = None,
     calibration: str | None = None,
+    event_camera: str | None = None,
+    frame_camera: str | None = None,
     selection: SelectionFlags = EVERYTHING,
 ) -> None:
     """Train or fine-tune a network. Run the same command again to resume; run it under torchrun to scale.
@@ -43,6 +45,8 @@ def train(
         minutes: Save and stop after this long.
         workers: Processes that make examples. Default: none on two cores, else all but two of them.
         calibration: For recordings whose sensors are not aligned.
+        event_camera: Which camera of the calibration, such as cam1.
+        frame_camera: Likewise for the frames.
     """
     require("torch", "train", "training")
     from evfi_ros.training import loop, recorded
@@ -55,7 +59,7 @@ def train(
     weights = None if start is None else SHIPPED / "realtime.safetensors" if start == "realtime" else Path(start)
     network, context = loop.first_weights(plan, weights), MODELS[plan.model].context
     with explained():
-        settings = Settings(calibration=calibration)
+        settings = Settings(calibration=calibration, event_camera=event_camera, frame_camera=frame_camera)
 
     def sequences(paths: list[Path]) -> list[FrameFolder]:
         return recorded.open_sequences(paths, selection, settings, folder / "unpacked" / os.environ.get("RANK", "0"))

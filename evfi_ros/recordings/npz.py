@@ -28,9 +28,18 @@ def _events(path: Path, archive: Archive) -> ArrayTable | None:
     if not table and ("events" in archive or len(archive) == 1):
         table = ArrayTable.of(path, archive["events" if "events" in archive else next(iter(archive))])
     if table:
-        table.seeks = all(array.seeks for array in table.arrays)
+        if not all(array.seeks for array in table.arrays):
+            table.seeks, table.probe = False, table.batch
         table.size = check_size(*archive["event_size"][:].tolist()) if "event_size" in archive else None
     return table
+
+
+def _surely_nanoseconds(table: ArrayTable, frame_t: Array) -> bool:
+    """Judge by the first events' rate, since the last one's time takes unpacking all of a compressed file."""
+    if table.seeks or table.usual_unit != 1 or not (table.probes and len(frame_t)):
+        return False
+    t = table.probes[0][0]
+    return bool(np.ptp(np.quantile(t, [0.25, 0.75])) * 2 * table.length / len(t) > 0.05 * np.ptp(frame_t))
 
 
 def npz(path: Path, _: Selection) -> Parts:
@@ -49,6 +58,8 @@ def npz(path: Path, _: Selection) -> Parts:
                 raise EvfiError(f"exposure must be integer nanoseconds, one for each of the {len(times)} frames")
             unit = None if times.dtype.kind == "f" else 1
             parts.stamps = Stamps.of("frame_t", times, unit=unit, exposures=exposures.tolist())
+            if isinstance(parts.events, ArrayTable) and unit and _surely_nanoseconds(parts.events, times):
+                parts.events.unit = 1
     return parts
 
 

@@ -19,7 +19,7 @@ _LONGEST_LINE = 4096
 _MOST_COLUMNS = 16
 _LINE = re.compile(rb"[^\r\n]*[\r\n]?")
 _LINE_END = re.compile(rb"[\r\n]")
-_SPOILED_ROW = re.compile(rb'(^|[\s,;"])([-+\d.]{1,30}[\s,;"]{1,9}){3}')
+_SPOILED_ROW = re.compile(rb'(^|[\s,;"])(-?\d[\d.]{0,30}[\s,;"]{1,9}){3}')
 _SIZE = re.compile(rb'(?:%\s*geometry:?)?[\s"]*(\d+)[\s,;x"]+(\d+)[\s,;"]*')
 
 

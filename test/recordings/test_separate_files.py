@@ -290,7 +290,8 @@ def test_npz_keeps_exposures(tmp_path):
     assert "exposure" not in np.load(save(tmp_path / "b.npz", FRAMES))
 
 
-def test_npz_events_in_microseconds_are_read_so_and_reported(tmp_path):
-    np.savez("a.npz", **dict(np.load(save(tmp_path / "b.npz", CLIP))) | {"t": EVENTS.t // 1000})
+@pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
+def test_npz_events_in_microseconds_are_read_so_and_reported(tmp_path, write):
+    write("a.npz", **dict(np.load(save(tmp_path / "b.npz", CLIP))) | {"t": EVENTS.t // 1000})
     assert_is_the_clip(recording := open_recording("a.npz", Selection()))
     assert "as microseconds" in next(iter(recording.notes))
