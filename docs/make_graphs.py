@@ -1,4 +1,6 @@
-"""Exports the graphs in models/ again, in a few minutes. Run it after any change to `realtime`'s layers."""
+"""Exports the graphs in models/ again, in a few minutes. Run it after any change to our own layers."""
+
+import sys
 
 from evfi_ros.cli.export import export as write_with_weights
 from evfi_ros.engines.export import export
@@ -7,15 +9,22 @@ from evfi_ros.networks import checkpoints
 from evfi_ros.networks.label import Label
 from evfi_ros.networks.realtime.migration import options_from_format_1
 from evfi_ros.shipped import MODELS
-from evfi_ros.stream.models.realtime import RealtimeModel
+from evfi_ros.stream.models import MODELS as DESCRIPTORS
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.settings import Settings
 
 shipped = checkpoints.load(MODELS / "realtime.safetensors")[0].options
-probe = make_probe(RealtimeModel(), (64, 48), colour=True)
-# The second graph takes the tensors of earlier weights, so that those need no torch either.
-for name, options in {"realtime.interpolate": shipped, "realtime_format_1": options_from_format_1({})}.items():
-    graph = export(checkpoints.build("realtime", options).interpolate, Label("realtime", options), probe, any_size=True)
+restoring = checkpoints.load(MODELS / "deblur.safetensors")[0].options
+# Graphs without tensors take those of a weights file, which then needs no torch.
+graphs = {
+    "realtime.interpolate": Label("realtime", shipped),
+    "realtime_format_1": Label("realtime", options_from_format_1({})),
+    "deblur": Label("deblur", restoring),
+}
+for name in sys.argv[1:] or graphs:
+    label = graphs[name]
+    network = checkpoints.build(label.model, label.options).for_mode("interpolate")
+    graph = export(network, label, make_probe(DESCRIPTORS[label.model](), (64, 48), colour=True), any_size=True)
     set_parameters(graph, None)
     (MODELS / f"{name}.onnx").write_bytes(graph.SerializeToString())
 for mode in ("interpolate", "predict"):

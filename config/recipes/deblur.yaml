@@ -1,6 +1,6 @@
 # Trains the network that restores keyframes, from scratch, against the sharp truth of generated scenes.
 model: deblur
-loss: realtime
+loss: deblur
 optimizer: muon
 learning_rate: 0.003
 weight_decay: 0.01

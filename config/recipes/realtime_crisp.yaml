@@ -3,11 +3,11 @@ model: realtime
 modes: [interpolate, predict]
 loss: realtime
 optimizer: muon
-learning_rate: 0.00025
+learning_rate: 0.0002
 clip: 2.0
-steps: 4500
+steps: 7000
 warm_up: 0.004
-cool_down: 1.0
+cool_down: 0.9
 batch: 8
 side: 144
 crisp: true

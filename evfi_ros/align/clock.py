@@ -37,6 +37,11 @@ class Clock:
         return "fitted" if self._shared is False or (self._stamps and not self._shared) else "shared"
 
     @property
+    def pulse(self) -> int:
+        """The nanoseconds for which the trigger of the last keyframe lasted, or 0."""
+        return self._triggers.width
+
+    @property
     def speed(self) -> float | None:
         """Return how fast the arrival stamps have lately run, with the sensor's clock as 1."""
         if not self._stamps:

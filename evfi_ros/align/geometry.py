@@ -44,6 +44,21 @@ class Lens:
 
 
 @dataclass(frozen=True, eq=False)
+class Parallax:
+    """How a point moves in the frame with its *nearness*: its inverse distance, less the homography's, in any unit.
+
+    Attributes:
+        baseline: Added, times the nearness, to the three numbers that the homography gives.
+        farthest: The least nearness to look for.
+        nearest: The greatest.
+    """
+
+    baseline: Array
+    farthest: float
+    nearest: float
+
+
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """How the two cameras line up.
 
@@ -53,6 +68,9 @@ class Calibration:
         inverted: The sensor reports darker as brighter.
         event_size: The size that this was measured for, if known.
         frame_size: Likewise.
+        exposure: The frame camera's, in seconds, when this was measured.
+        readout: Its seconds from the top row to the bottom one.
+        parallax: If the cameras are known to stand apart.
     """
 
     homography: Array
@@ -62,6 +80,9 @@ class Calibration:
     frame_lens: Lens | None = None
     event_size: Size | None = None
     frame_size: Size | None = None
+    exposure: float | None = None
+    readout: float | None = None
+    parallax: Parallax | None = None
 
     @classmethod
     def swapped(cls, frame_size: Size) -> Calibration:
@@ -72,15 +93,21 @@ class Calibration:
     def has_lenses(self) -> bool:
         return bool(self.event_lens or self.frame_lens)
 
+    @property
+    def shares_pixels(self) -> bool:
+        """Whether each sensor pixel is one of the frame's, as on a DAVIS, however mirrored or turned."""
+        matrix = self.homography / self.homography[2, 2] if self.homography[2, 2] else self.homography
+        is_whole = np.allclose(matrix, np.rint(matrix)) and np.allclose(np.abs(matrix[:, :2]).sum(axis=1), (1, 1, 0))
+        return bool(is_whole and not self.has_lenses and not self.parallax)
+
     def event_pixels(self, frame_pixels: Array) -> Array:
         points = self.frame_lens.undistort(frame_pixels) if self.frame_lens else frame_pixels
         points = transform(np.linalg.inv(self.homography), points)
         return self.event_lens.distort(points) if self.event_lens else points
 
-    def frame_pixels(self, event_pixels: Array) -> Array:
-        points = transform(
-            self.homography, self.event_lens.undistort(event_pixels) if self.event_lens else event_pixels
-        )
+    def frame_pixels(self, event_pixels: Array, nearness: float = 0.0) -> Array:
+        homography = self.homography + (np.outer(self.parallax.baseline, (0, 0, nearness)) if self.parallax else 0)
+        points = transform(homography, self.event_lens.undistort(event_pixels) if self.event_lens else event_pixels)
         return self.frame_lens.distort(points) if self.frame_lens else points
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
+import cv2
 import numpy as np
 
 from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
@@ -51,6 +53,21 @@ class PixelMap:
         count = _average(*events.columns, t, x, y, p, *table)
         return Events.trusted(t[:count], x[:count], y[:count], p[:count])
 
+    def shifted(self, shifts: Array, region: int) -> PixelMap:
+        """Return this map with the events of each `region` x `region` sensor pixels moved by its output pixels."""
+        if not shifts.any():
+            return self
+        moved, old = copy.copy(self), self.routing
+        starts, targets, voices = np.empty_like(old.starts), np.empty_like(old.targets), np.zeros_like(old.voices)
+        reached = np.zeros(old.voices.shape, np.uint8)
+        _shift(old.starts, old.targets, old.width, self._has_fired, shifts, region, starts, targets, voices, reached)
+        moved.routing, moved._has_fired = (
+            old._replace(starts=starts, targets=targets, voices=voices),
+            self._has_fired.copy(),
+        )
+        moved.coverage = cv2.morphologyEx(reached, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)).view(bool)
+        return moved
+
     def inner_box(self) -> tuple[int, int, int, int] | None:
         """Return a large box in which every pixel is covered."""
         left, top, (bottom, right) = 0, 0, self.coverage.shape
@@ -67,6 +84,27 @@ class PixelMap:
                 bottom - (worst == 3),
             )
         return None
+
+
+@kernel
+def _shift(
+    old_starts: Array, old_targets: Array, width: int, has_fired: Array, shifts: Array, region: int, *result: Any
+) -> None:
+    (starts, targets, voices, reached), count = result, np.uint32(0)
+    columns = np.minimum(np.arange(width) // region, shifts.shape[1] - 1).astype(np.uint32)
+    for y in range(len(has_fired) // width):
+        row = shifts[min(y // region, len(shifts) - 1)]
+        for x in range(width):
+            source = np.uint32(y * width + x)
+            starts[source] = count
+            for k in range(old_starts[source], old_starts[source + 1]):
+                across = np.uint32(np.int32(old_targets[k, 0]) + row[columns[x], 0])
+                down = np.uint32(np.int32(old_targets[k, 1]) + row[columns[x], 1])
+                if across < voices.shape[1] and down < voices.shape[0]:
+                    targets[count, 0], targets[count, 1], reached[down, across] = across, down, 1
+                    voices[down, across] += has_fired[source]
+                    count += np.uint32(1)
+    starts[-1] = count
 
 
 @kernel

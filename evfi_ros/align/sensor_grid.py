@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from evfi_ros.align.evidence import Evidence
-from evfi_ros.align.geometry import Calibration, pixel_centres, transform
-from evfi_ros.align.search import band, cell_matrix
+from evfi_ros.align.evidence import LIVELY, Evidence
+from evfi_ros.align.geometry import Calibration
+from evfi_ros.align.local import STEADY_DEPTH, LocalSearch
+from evfi_ros.align.search import band
 from evfi_ros.align.timing import LAGS, correlations_with, working_cell
 from evfi_ros.items import Array, Size
 
+_OTHER_SURFACE = 1.5  # Frame cells.
 _PEAK_RADIUS = 0.1  # Of the picture's side.
 _RIVAL = 0.7  # Of the peak's height.
 
@@ -20,11 +23,18 @@ _RIVAL = 0.7  # Of the peak's height.
 class SensorGrid:
     def __init__(self, calibration: Calibration, event_size: Size, frame_size: Size) -> None:
         self.calibration, self._event_size = calibration, event_size
-        self._cell, self._frame_cell = working_cell(event_size), working_cell(frame_size)
-        width, height = (max(side // self._cell, 1) for side in event_size)
-        in_frame = calibration.frame_pixels(transform(cell_matrix(self._cell), pixel_centres((width, height))))
-        places = transform(np.linalg.inv(cell_matrix(self._frame_cell)), in_frame)
-        self._places = places.clip(-2, 2**14).reshape(height, width, 2).astype(np.float32)
+        self._search = LocalSearch(calibration, event_size, frame_size)
+        self._cell, self._frame_cell, self._places = self._search.cell, self._search.frame_cell, self._search.places
+        self._moves = deque[Array](maxlen=STEADY_DEPTH)
+
+    def follow_depth(self, evidence: Evidence, lag: float) -> None:
+        """In one interval a lag looks like another depth. Over several, as the motion turns, it does not."""
+        if self._search.has_baseline and evidence.liveliness >= LIVELY:
+            move = self._search.main_surface(evidence, lag)
+            if self._moves and np.abs(move - self._moves[-1]).mean() > _OTHER_SURFACE:
+                self._moves.clear()
+            self._moves.append(move)
+            self._places = self._search.places + sum(self._moves) / np.float32(len(self._moves))
 
     def _change(self, evidence: Evidence) -> tuple[Array, Array]:
         change, usable = evidence.change(self._frame_cell)

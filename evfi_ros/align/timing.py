@@ -132,6 +132,11 @@ class LagEstimate:
             self.lag, self.inverted = self.best_lag, bool(inverted)
 
     @property
+    def is_better_inverted(self) -> bool:
+        """Whether the opposite polarity is the likelier, however slight its lead."""
+        return bool(self._likelihood[1].max() > self._likelihood[0].max())
+
+    @property
     def best_lag(self) -> int:
         """The likeliest lag, however slight its lead."""
         inverted, best = self._best

@@ -11,9 +11,11 @@ from evfi_ros.align.evidence import LIVELY, Evidence
 from evfi_ros.align.geometry import Calibration
 from evfi_ros.align.proven_lag import ProvenLag
 from evfi_ros.align.registration import Fit, register
+from evfi_ros.align.rig_fit import find_rig
 from evfi_ros.align.sensor_grid import SensorGrid, is_distinctive
 from evfi_ros.align.timing import LEAST_MATCH, is_only_answer, lag_index, likelihoods, typical_match
 from evfi_ros.items import Array, Size
+from evfi_ros.shutter.timing import Shutter
 
 _FIRST_LOOKS = 16
 _FEWEST_TO_REGISTER, _MOST_TO_REGISTER, _TO_PROVE = 3, 8, 2  # Intervals.
@@ -80,6 +82,8 @@ class AlignmentTracker:
 
     def examine(self, evidence: Evidence) -> Verdict:
         self._looks += 1
+        if self._grid:
+            self._grid.follow_depth(evidence, self._timing.lag)
         correlation, match = self._grid.correlations(evidence) if self._grid else None, None
         if correlation is not None:
             self._timing.add(correlation)
@@ -126,14 +130,28 @@ class AlignmentTracker:
         if self._attempt_in > 0:
             return
         self._attempt_in = self._pause = min(max(2 * self._pause, 4), _LONGEST_PAUSE)
-        present = Fit(self._grid.calibration.homography, self._timing.lag) if self._grid else None
-        fit = register(list(self._evidence), self._sizes[0], present)
+        gathered, own = list(self._evidence), self._grid.calibration if self._grid else None
+        if own and self._grid is not self._given and not self._misses:
+            self._refit(gathered, [own], self._timing.lag)
+            return
+        present = Fit(own.homography, self._timing.lag) if own and not own.has_lenses else None
+        fit = register(gathered, self._sizes[0], present)
         if fit.is_clear and not (present and fit.homography is present.homography):
             calibration = Calibration(fit.homography, inverted=fit.correlation < 0)
-            self._trial = _Trial(SensorGrid(calibration, *self._sizes), round(fit.lag))
+            if not self._refit(gathered, [calibration], fit.lag):
+                self._trial = _Trial(SensorGrid(calibration, *self._sizes), round(fit.lag))
+        elif not self._grid:
+            self._refit(gathered, [], 0)
         elif fit.match >= LEAST_MATCH and not self._misses and self._grid:
             self._attempt_in = self._pause = _LONGEST_PAUSE
             self._evidence.clear()
+
+    def _refit(self, evidence: list[Evidence], starts: list[Calibration], lag: float) -> bool:
+        """Try a whole rig, with its lens and baseline, if one is clear."""
+        fit = find_rig(evidence, self._sizes[0], starts, lag, Shutter(), trusts_starts=False)
+        if fit.is_clear:
+            self._trial = _Trial(SensorGrid(fit.calibration, *self._sizes), round(fit.lag))
+        return fit.is_clear
 
     def _try(self, trial: _Trial, evidence: Evidence, correlation: Array | None) -> None:
         own = trial.grid.correlations(evidence)

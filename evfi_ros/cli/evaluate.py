@@ -19,6 +19,7 @@ from evfi_ros.cli.common import (
     with_one_white,
     with_progress,
 )
+from evfi_ros.cli.deblurring import score_deblurring
 from evfi_ros.cli.track import track
 from evfi_ros.errors import EvfiError, require
 from evfi_ros.evaluation.skip_protocol import Scores
@@ -36,12 +37,12 @@ def evaluate(
     recordings: list[Path] | None = None,
     /,
     *,
-    task: Literal["quality", "tracking"] = "quality",
+    task: Literal["quality", "tracking", "deblur"] = "quality",
     skip: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=127))] = None,
     as_json: Annotated[bool, Parameter(name="--json", negative=())] = False,
     pictures: Path | None = None,
     force: Switch = False,
-    settings: Annotated[Settings, flags_without("factor", "rate", "confidence", "history")] = DEFAULTS,
+    settings: Annotated[Settings, flags_without("factor", "rate", "confidence", "history", "deblur")] = DEFAULTS,
     selection: SelectionFlags = EVERYTHING,
 ) -> None:
     """Hide frames, rebuild them, and score them beside the classical methods.
@@ -49,18 +50,24 @@ def evaluate(
     Under torchrun, the processes share the recordings out.
 
     Args:
-        recordings: Recordings, or folders of them. Default for tracking: simulated scenes.
-        task: quality scores the pictures; tracking runs a feature tracker on them, in both modes.
+        recordings: Recordings, or folders of them. Default for tracking and deblur: simulated scenes.
+        task: quality scores the pictures; tracking runs a feature tracker on them, in both modes; deblur scores
+            restored frames against a sharp truth, or on a recording by feature matches.
         skip: Frames hidden between keyframes. Default: 1; for tracking 3, or 9 of a simulated 200 Hz.
             With --mode predict, quality makes each frame from the two before it.
         as_json: Print only JSON.
         pictures: A folder for side-by-side pictures with error maps.
         force: Replace a recording's pictures if they exist.
     """
-    paths = list(dict.fromkeys(found for given in recordings or () for found in find_recordings(given)))
+    paths = list(dict.fromkeys(found for given in recordings or () for found in find_recordings(given, selection)))
+    if task == "deblur":
+        if skip:
+            raise EvfiError("--task deblur hides no frames: leave out --skip")
+        score_deblurring(paths, settings, selection, pictures, as_json=as_json, force=force)
+        return
     if task == "tracking":
         if pictures:
-            raise EvfiError("--pictures is for --task quality")
+            raise EvfiError("--pictures is for --task quality or deblur")
         track(paths, skip, settings, selection, as_json=as_json)
         return
     if not paths:

@@ -134,7 +134,7 @@ def routes(backend: str, weights: Weights) -> list[Route]:
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),
     ]
     wanted = [route for route in table if backend in ("auto", route.backend)]
-    if weights.label.model != "realtime":
+    if weights.label.model not in ("realtime", "deblur"):
         wanted = [route for route in wanted if route.backend != "numba"]
         if not wanted:
             raise EvfiError("the numba backend runs only realtime; use backend=auto")

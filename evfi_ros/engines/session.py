@@ -25,7 +25,7 @@ class Session:
                 options.add_free_dimension_override_by_name(axis_name(name, axis), size)
         if plain:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if max(map(math.prod, shapes.values())) > _LARGE_INPUT:
+        if any(math.prod(shape) > _LARGE_INPUT for shape in shapes.values()):
             # Its own planning keeps buffers for later, which costs the published networks gigabytes.
             options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
             options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED

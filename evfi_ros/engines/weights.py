@@ -68,13 +68,14 @@ class Weights:
         return self._loaded[1]
 
     def _tensors(self, mode: str) -> dict[str, Array]:
-        """Return the parameters of one of `realtime`'s modes, as the file has them."""
+        """Return the parameters for a mode, as the file has them."""
         from evfi_ros.engines.graphs import parameters
 
         if self.is_onnx:
             return parameters(_parse_onnx(self.path.read_bytes()))
         tensors = safetensors.numpy.load_file(self.path)
-        return {name.removeprefix(f"{mode}."): x for name, x in tensors.items() if name.startswith(f"{mode}.")}
+        prefix = f"{mode}." if self.label.model == "realtime" else ""
+        return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
 
     def _in_shipped_graph(self, mode: str) -> onnx.ModelProto | None:
         """Return these weights in a shipped graph with the same layers, if there is one. That needs no torch."""

@@ -3,41 +3,51 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import cv2
 import numpy as np
 
 from evfi_ros.align.evidence import REACH, Evidence
-from evfi_ros.align.geometry import Calibration, View
+from evfi_ros.align.geometry import Calibration, Lens, View
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.registration import Fit, register
+from evfi_ros.align.rig_fit import find_rig, refitted
 from evfi_ros.align.sensor_grid import SensorGrid
-from evfi_ros.align.timing import LagEstimate
+from evfi_ros.align.timing import LEAST_MATCH, LagEstimate
 from evfi_ros.errors import EvfiError
+from evfi_ros.evaluation.calibration_check import TwoIntervals, check
 from evfi_ros.evaluation.panels import draw_events, side_by_side
-from evfi_ros.items import SECOND, Array, Item, Size
+from evfi_ros.items import SECOND, Array, Frame, Item, Size
+from evfi_ros.shutter.meter import ShutterMeter
+from evfi_ros.shutter.patches import sample
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.intervals import all_evidence
 from evfi_ros.stream.ordering import Ordering
 from evfi_ros.stream.settings import Settings
 
 _MOST_EVENTS = 1_000_000  # Of an interval.
-_MOST_INTERVALS = 24
+_MOST_FITTED, _MOST_HELD_OUT = 18, 5  # Intervals, and pairs of them.
 _OVERLAY_EVENTS_A_PIXEL = 0.12
+_ADVICE = "record a few seconds of shaking the rig briskly, up and down too, before a textured and evenly lit scene"
 
 
 @dataclass(frozen=True)
 class Result:
     """A calibration, the correlation of events and frames under it, and a picture of before and after.
 
-    `registered` is False if too little moved to check the geometry, which was then taken to be the identity.
+    Attributes:
+        registered: False if too little moved to check the geometry, which was then taken as it was given.
+        gain: In dB over no events, on frames that it was not fitted to.
     """
 
     calibration: Calibration
     match: float
     registered: bool
     overlay: Array
+    gain: float
 
 
 def _of_one_size(evidence: Iterable[Evidence]) -> Iterator[Evidence]:
@@ -48,35 +58,92 @@ def _of_one_size(evidence: Iterable[Evidence]) -> Iterator[Evidence]:
         yield each
 
 
-def calibrate(items: Iterable[Item], settings: Settings) -> Result:
-    ordering = Ordering(settings)
-    intervals = _of_one_size(all_evidence(items, ordering, _MOST_EVENTS))
-    evidence = heapq.nlargest(_MOST_INTERVALS, intervals, lambda each: each.liveliness)
-    if not evidence or (event_size := ordering.alignment.event_size) is None:
-        raise EvfiError("has no two frames with events between them; evfi info shows what it holds")
-    frame_size = evidence[0].frame_size
+def _liveliest(intervals: Iterable[Evidence]) -> tuple[list[Evidence], list[TwoIntervals]]:
+    """Of every five intervals, three may be fitted to, and the next two may check the result."""
+    fitted: list[Evidence] = []
+    held_out: list[TwoIntervals] = []
+    for number, (before, each) in enumerate(pairwise(chain([None], intervals))):
+        assert each is not None
+        if number % 5 < 3:
+            fitted = heapq.nlargest(_MOST_FITTED, [*fitted, each], lambda x: x.liveliness)
+        elif number % 5 == 4 and before and before.second is each.first:
+            held_out = heapq.nlargest(_MOST_HELD_OUT, [*held_out, (before, each)], lambda x: x[1].liveliness)
+    return fitted, held_out
 
-    fit = Fit(np.eye(3))
-    if event_size == frame_size:
-        timing = _timing(evidence, Calibration(np.eye(3)), event_size)
-        fit = Fit(np.eye(3), timing.best_lag if timing.is_clear else 0)
-    fit = register(evidence, event_size, fit if event_size == frame_size else None)
-    calibration = Calibration(fit.homography, event_size=event_size, frame_size=frame_size)
-    timing = _timing(evidence, calibration, event_size)
-    if not (fit.is_clear or (event_size == frame_size and timing.is_clear)):
+
+def calibrate(
+    items: Iterable[Item], settings: Settings, lens_of: Callable[[Size], Lens | None] = lambda _: None
+) -> Result:
+    """`lens_of` gives the frame camera's lens once the items are read, if they come with one."""
+    ordering = Ordering(settings)
+    evidence, held_out = _liveliest(_of_one_size(all_evidence(items, ordering, _MOST_EVENTS)))
+    if not held_out or (event_size := ordering.alignment.event_size) is None:
+        raise EvfiError("has no six frames in a row with events between them; evfi info shows what it holds")
+    frame_size, applied = evidence[0].frame_size, ordering.alignment.total_offset
+    given = ordering.alignment.given
+    found, registered = _geometry(evidence, event_size, given, lens_of(frame_size), settings)
+    timing = _timing(evidence, found, event_size)
+    if not timing.is_clear:
+        raise EvfiError(f"there is too little motion to align the cameras (best match {timing.match:.2f}): {_ADVICE}")
+    inverted = found.inverted != timing.is_better_inverted
+    found = replace(found, inverted=inverted, event_size=event_size, frame_size=frame_size)
+    if shutter := _shutter(evidence, found, event_size, timing.best_lag, settings):
+        found = replace(found, exposure=shutter.exposure / SECOND, readout=shutter.readout / SECOND)
+    found = replace(found, time_offset=(applied - timing.best_lag) / SECOND)
+    if not (checked := check(found, held_out, applied)).is_clear:
         raise EvfiError(
-            f"there is too little motion to align the cameras (best match {fit.match:.2f}): record a few seconds "
-            "of turning the rig to and fro in front of a textured scene"
+            f"the best calibration gains no clear amount over no events ({checked.gain:+.1f} dB): {_ADVICE}"
         )
-    offset = settings.time_offset - timing.best_lag / SECOND
-    calibration = replace(calibration, time_offset=offset, inverted=fit.correlation < 0)
-    return Result(
-        calibration, timing.match, fit.is_clear, _overlay(evidence[len(evidence) // 3], calibration, timing.best_lag)
+    overlay = _overlay(evidence[len(evidence) // 3], found, timing.best_lag)
+    return Result(found, timing.match, registered, overlay, checked.gain)
+
+
+def _geometry(
+    evidence: list[Evidence], event_size: Size, given: Calibration | None, lens: Lens | None, settings: Settings
+) -> tuple[Calibration, bool]:
+    """Return the best calibration, and whether enough has moved to tell."""
+    lag: float = timing.best_lag if given and (timing := _timing(evidence, given, event_size)).is_clear else 0
+    start = Fit(given.homography, lag) if given and not given.has_lenses else None
+    plain = register(evidence, event_size, start) if start or not given else Fit(np.eye(3))
+    if given and start and given.shares_pixels and plain.homography is start.homography and plain.match >= LEAST_MATCH:
+        return given, plain.is_clear
+    flat = Calibration(plain.homography, inverted=plain.correlation < 0)
+    starts, lag = (
+        [each for each in (given, flat if plain.is_clear else None) if each],
+        plain.lag if plain.is_clear else lag,
     )
+    fit = find_rig(evidence, event_size, starts, lag, Shutter())
+    if not fit.is_clear:
+        return (flat, True) if plain.is_clear else (given or flat, False)
+    # Blur and skew have been in the way so far. A camera_info may be that of pictures that have since been rectified.
+    shutter = _shutter(evidence, fit.calibration, event_size, round(fit.lag), settings) or Shutter()
+    with_lens = [replace(fit.known, frame_lens=lens)] if lens and not fit.known.frame_lens else []
+    fits = [refitted(replace(fit, known=known), evidence, event_size, shutter) for known in (*with_lens, fit.known)]
+    found = max(*fits, fit, key=lambda each: each.agreement).calibration
+    # Where a homography is all there is, the fit to every pixel is finer than that to patches.
+    return flat if plain.is_clear and not (found.has_lenses or found.parallax) else found, True
+
+
+def _shutter(
+    evidence: list[Evidence], calibration: Calibration, event_size: Size, lag: int, settings: Settings
+) -> Shutter | None:
+    meter, pixel_map = ShutterMeter(), PixelMap(calibration, event_size, View.of(evidence[0].frame_size))
+    exposure = round(settings.exposure * SECOND) or None
+    readout = None if settings.readout is None else round(settings.readout * SECOND)
+    # The liveliest last, where they count most.
+    for each in reversed(evidence):
+        first, second = (
+            Frame(t + lag, x, white=each.white) for t, x in ((each.start, each.first), (each.end, each.second))
+        )
+        if patches := sample(first, second, pixel_map(each.events), seen=pixel_map.coverage):
+            meter.add(patches, (exposure, exposure), readout, responds=False)
+    return replace(meter.shutter, lag=0) if meter.pairs else None
 
 
 def _timing(evidence: list[Evidence], calibration: Calibration, event_size: Size) -> LagEstimate:
     timing, grid = LagEstimate(memory=1), SensorGrid(calibration, event_size, evidence[0].frame_size)
+    for each in evidence:
+        grid.follow_depth(each, 0)
     for each in evidence:
         timing.add(grid.correlations(each))
     return timing

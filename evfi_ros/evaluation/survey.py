@@ -13,6 +13,7 @@ from evfi_ros.stream.event_judge import EventJudge, Finding
 from evfi_ros.stream.intervals import keyframe_pairs
 from evfi_ros.stream.ordering import Ordering
 from evfi_ros.stream.settings import Settings
+from evfi_ros.stream.shutter_watch import ShutterWatch
 
 _HOT = 50  # Times the count that 1% of the active pixels reach.
 
@@ -28,9 +29,12 @@ class Survey:
         self._alignment, self._judge = self._ordering.alignment, EventJudge(self._ordering)
         self._judge.finding = finding
         self._white = 255
-        for _, keyframe in keyframe_pairs(self._counted(items), self._ordering):
+        self._shutter, self._advice = ShutterWatch(self._ordering, Settings()), None
+        for _, keyframe in keyframe_pairs(self._counted(items), self._ordering, spare=1):
             self._white = keyframe.shown.white
             self._judge.observe()
+            self._shutter.observe(keyframe.t)
+            self._advice = self._advice or self._shutter.advice()
         self._clock = self._ordering.clock.kind
         self._ordering.clear()
 
@@ -77,6 +81,9 @@ class Survey:
             facts["triggers"] = str(counts["triggers"])
         if self._times and counts["events"]:
             facts["clock"] = self._clock
+        facts |= {name: f"{1000 * seconds:.1f} ms" for name, seconds in self._shutter.figures().items()}
+        if self._advice:
+            facts["blur"] = self._advice
         return facts
 
     def problems(self) -> Iterator[str]:

@@ -41,6 +41,9 @@ class EventSums:
     """Running sums from `start`, on a grid whose pixels are the mean of `reduction` x `reduction` of the picture's.
 
     Sums are kept up to the time given to `extend`. The other methods change nothing, and any thread may call them.
+
+    Attributes:
+        later_routing: For the events after the `duration`.
     """
 
     def __init__(
@@ -53,7 +56,7 @@ class EventSums:
         self._signs = [np.zeros((shape[0] // 2, shape[1] // 2), np.float32)]
         self._running = self._counts[0]
         self._heeded: Array | None = None
-        self.heeded_share = 1.0
+        self.heeded_share, self.later_routing = 1.0, routing
 
     def heed_only(self, pixels: Array) -> None:
         """Leave out the events of the other working pixels from now on."""
@@ -102,7 +105,7 @@ class EventSums:
         return bins if self._heeded is None else bins * self._heeded[::2, ::2]
 
     def _add(self, counts: Array, signs: Array, events: Events, start: int, end: int) -> None:
-        routing: tuple[Any, ...] = self._routing or _IN_PLACE
+        routing: tuple[Any, ...] = (self._routing if start < self._time(_SLICES) else self.later_routing) or _IN_PLACE
         _add(
             counts,
             signs,

@@ -73,6 +73,9 @@ class Report:
             "time_offset_ms": f"{stream.alignment.total_offset / MILLISECOND:.2f}",
             "alignment": stream.aligner.status if stream.aligner else "auto_align is off",
         }
+        shutter = stream.shutter.figures()
+        values |= {f"{name}_ms": f"{1000 * shutter.get(name, np.nan):.1f}" for name in ("exposure", "readout")}
+        values["blur"] = "deblur is on" if stream.settings.deblur else stream.shutter.advice() or "none seen"
         if self._pipeline.grade:
             values |= {name: f"{score:.2f}" for name, score in self._pipeline.grade.values().items()}
         self._drops_events = rates["dropped_packets"] > 0 or now < worker.load.events_off_until + _RECONNECTING

@@ -43,15 +43,21 @@ class EngineBuilder:
 
         return in_background(run)
 
-    def provide(self, frame: Frame, coarsening: int, *, overloaded: bool, patience: float) -> None:
-        """See to the engine for frames like this one, and wait that many seconds for a build that starts now."""
-        engines = self.engines
-        needed, coarser = (engines.reduction(frame, coarsening + steps) for steps in (0, 1))
+    def provide(
+        self, frame: Frame, coarsening: int, *, overloaded: bool, patience: float, restoring: EnginePool | None = None
+    ) -> None:
+        """See to the engines for frames like this one, and wait that many seconds for a build that starts now."""
+        pools = [self.engines, *filter(None, [restoring])]
+
+        def missing(steps: int) -> list[tuple[EnginePool, int]]:
+            wanted = ((pool, pool.reduction(frame, coarsening + steps)) for pool in pools)
+            return [(pool, reduction) for pool, reduction in wanted if not pool.find(frame, reduction)]
+
         if self._work.done() and time.monotonic() >= self._retry_at:
-            if not engines.find(frame, needed):
-                self._work = self._start(partial(engines.build, frame, needed))
+            if needed := missing(0):
+                self._work = self._start(partial(needed[0][0].build, frame, needed[0][1]))
                 wait([self._work], patience)
-            elif not engines.find(frame, coarser) and (engines.route.backend == "numba" or overloaded):
+            elif (coarser := missing(1)) and (coarser[0][0].route.backend == "numba" or overloaded):
                 # Ahead of need where that is cheap: there is no time for it once the backlog grows.
-                self._work = self._start(partial(engines.build, frame, coarser, quiet=True))
-        self.holds_frames_up = not engines.find(frame, needed)
+                self._work = self._start(partial(coarser[0][0].build, frame, coarser[0][1], quiet=True))
+        self.holds_frames_up = any(pool is self.engines for pool, _ in missing(0))

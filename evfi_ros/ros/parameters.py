@@ -26,7 +26,7 @@ def _descriptor(field: FieldInfo, *, read_only: bool) -> ParameterDescriptor:
     )
     low, high = limits(field)
     if low is not None and high is not None:
-        low = 0 if field.default is None else low
+        low = min(low, 0) if field.default is None else low
         if int in (field.annotation, *get_args(field.annotation)):
             descriptor.integer_range = [IntegerRange(from_value=int(low), to_value=int(high), step=1)]
         else:

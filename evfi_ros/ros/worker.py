@@ -121,7 +121,10 @@ class Worker:
         if stream.makes_frames:
             patience = max(self._deadlines.overtaking / 2 - self._backlog(), 0)
             overloaded = self.load.shedder.overloaded
-            pipeline.builder.provide(newest.shown, stream.budget.coarsening, overloaded=overloaded, patience=patience)
+            restoring = stream.renderer.for_restoring.engines if stream.settings.deblur else None
+            pipeline.builder.provide(
+                newest.shown, stream.budget.coarsening, overloaded=overloaded, patience=patience, restoring=restoring
+            )
         if pipeline.grade and stream.budget.effort == 1 and not pipeline.builder.is_compiling:
             pipeline.grade.step(message.arrival)
 

@@ -27,6 +27,7 @@ class Response:
         gamma: The power that turns levels into light, which is what an exposure averages.
         dark: Added to a level before the logarithm, as a share of the mean level.
         match: How well the events explain the change between frames: from 0 to 1.
+        misfit: The share of that change's energy that these figures leave unexplained.
     """
 
     darker: float = -0.2
@@ -34,6 +35,7 @@ class Response:
     gamma: float = 1.5
     dark: float = 0.1
     match: float = 0.0
+    misfit: float = 1.0
 
     @property
     def step(self) -> float:

@@ -16,6 +16,8 @@ from evfi_ros.shutter.timing import Shutter
 _QUICK, _SLOW = 0.55, 0.9  # The memory for each pair: of the exposure, which a camera may change, and of the rest.
 _CLEAR_GAIN = 0.08  # In log likelihood for each pair, of a rolling shutter over a global one.
 _SLIGHT_GAIN = 0.015  # Likewise of an exposure over none, which matters less if it is wrong.
+_TELLING = 0.1  # Likewise, between the best exposure and the worst.
+_LIVELY = 0.1  # A change in the log of the levels that no noise makes.
 _ODD_INTERVAL = 1.3  # Times the usual one: a frame was dropped, or the rate has changed.
 _SEARCH_BIAS = 0.25  # Of the exposure: the most by which the search's lag can be off.
 
@@ -41,10 +43,11 @@ class ShutterMeter:
         shutter: As measured.
         response: As measured.
         pairs: How many had enough motion, and events that fit it.
+        responses: How many of those the response is fitted to.
     """
 
     def __init__(self) -> None:
-        self.shutter, self.response, self.pairs = Shutter(), Response(), 0
+        self.shutter, self.response, self.pairs, self.responses = Shutter(), Response(), 0, 0
         self._fit, self._interval, self._odd = ResponseFit(), 0, 0
         self._explained = self._changed = self._rough_lag = 0.0
         self._begin()
@@ -60,6 +63,13 @@ class ShutterMeter:
             self._rough_lag -= step
             self.shutter = replace(self.shutter, lag=self.shutter.lag - step)
 
+    def rules_out(self, exposure: int) -> bool:
+        """Return whether the frames clearly show another exposure."""
+        if not self._weight:
+            return False
+        scores = self._by_exposure[_nearest(READOUTS, self.shutter.readout / self._interval)]
+        return bool(scores.max() - np.interp(exposure / self._interval, EXPOSURES, scores) > 2 * _TELLING)
+
     def add(
         self, patches: Patches, exposures: tuple[int | None, int | None], readout: int | None, *, responds: bool = True
     ) -> None:
@@ -71,21 +81,28 @@ class ShutterMeter:
             self._begin()
         matches = np.clip(fits(patches), 0, 0.995)
         changed = float(np.square(patches.change(Response.dark)).mean())
-        self._changed = _QUICK * self._changed + changed
-        self._explained = _QUICK * self._explained + changed * matches.max() ** 2
+        # A still scene says nothing against the events.
+        weight = (1 - _QUICK) * changed**2 / (changed**2 + _LIVELY**4)
+        self._changed += weight * (1 - self._changed)
+        self._explained += weight * (matches.max() ** 2 - self._explained)
         if matches.max() >= LEAST_MATCH and not self._odd:
             self.pairs += 1
             self._time(-np.log1p(-(matches**2)), exposures[1], readout)
             if responds:
-                self._fit.add(patches, [replace(self.shutter, exposure=x or self.shutter.exposure) for x in exposures])
+                self._fit.add(
+                    patches, [self.shutter if x is None else replace(self.shutter, exposure=x) for x in exposures]
+                )
+                self.responses += 1
                 self._settle_lag()
-        self.response = replace(self._fit.response, match=float(np.sqrt(self._explained / (self._changed + 1e-9))))
+        self.response = replace(self._fit.response, match=float(np.sqrt(self._explained / (self._changed + 1e-30))))
 
     def _time(self, scores: Array, exposure: int | None, readout: int | None) -> None:
         interval, at_best_lag = self._interval, scores.max(axis=1)
         known = slice(None) if exposure is None else [_nearest(EXPOSURES, exposure / interval)]
         self._by_readout = _SLOW * self._by_readout + at_best_lag[:, known].max(axis=1)
-        self._by_exposure = _QUICK * self._by_exposure + at_best_lag
+        # Slow motion shows no exposure, and must not wipe out the one that is known.
+        telling = min(float(np.ptp(at_best_lag[self._by_readout.argmax()])) / _TELLING, 1)
+        self._by_exposure = min(_QUICK**telling, _SLOW) * self._by_exposure + at_best_lag
         self._weight = _SLOW * self._weight + 1
         if readout is None:
             gain = self._by_readout.max() - self._by_readout[len(READOUTS) // 2]
@@ -101,7 +118,7 @@ class ShutterMeter:
         self._lag_weight = _SLOW * self._lag_weight + sharpness
         self._rough_lag += (_peak(by_lag, LAGS) * interval - self._rough_lag) * sharpness / self._lag_weight
         self.shutter = Shutter(exposure, readout, round(self._rough_lag))
-        if self._fit.response != Response():
+        if self.responses:
             self._settle_lag()
 
     def _settle_lag(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, Frame, empty_columns
+from evfi_ros.shutter.timing import ALL_ROWS, Rows, from_middle
 
 SIDE = 4  # Pixels. Averaging hides the events' coarse steps, which would otherwise pass for blur.
 _PATCHES = 256
@@ -48,8 +49,10 @@ def _grey(image: Array, axis: int) -> Array:
     return image.astype(np.float32) if image.ndim == axis else image.mean(axis=-1, dtype=np.float32)
 
 
-def sample(first: Frame, second: Frame, events: Events) -> Patches | None:
-    """The frames are on the clock of the `events`, which are on their pixels."""
+def sample(
+    first: Frame, second: Frame, events: Events, shown: Rows = ALL_ROWS, seen: Array | None = None
+) -> Patches | None:
+    """The frames are on the clock of the `events`, which are on their pixels, or on those `seen`."""
     width, height = (side // SIDE for side in first.size)
     if min(width, height) < 2 or second.t <= first.t:
         return None
@@ -60,12 +63,17 @@ def sample(first: Frame, second: Frame, events: Events) -> Patches | None:
         cv2.log((after + unit / 10) / (before + unit / 10)),
         np.maximum(before, after) < _CLIPPED * second.white,
     )
+    if seen is not None:
+        usable &= (
+            cv2.erode(seen.view(np.uint8), np.ones((2 * SIDE + 1,) * 2, np.uint8))[2::SIDE, 2::SIDE][:height, :width]
+            > 0
+        )
     if not usable.any():
         return None
     gain = float(np.median(change[usable][::5]))
     # Drawn by the change around them, not by their own, which would favour those with most noise.
     odds = (cv2.blur(np.square(change - gain), (5, 5)) * usable / _lots(change.shape)).ravel()
-    count = min(_PATCHES, np.count_nonzero(odds))
+    count = min(_PATCHES, int(np.count_nonzero(odds)))
     if count < 2:
         return None
     rows, columns = np.divmod(np.sort(np.argpartition(odds, -count)[-count:]), width)
@@ -75,7 +83,7 @@ def sample(first: Frame, second: Frame, events: Events) -> Patches | None:
     levels = np.stack([_grey(block, 3).reshape(count, -1) for block in blocks]) / np.float32(unit)
     t, x, y, p = empty_columns(len(events))
     kept = _pick(*events.columns, numbers, t, x, y, p)
-    heights = (rows + 0.5) * SIDE / first.size[1] - 0.5
+    heights = from_middle((rows + 0.5) * SIDE / first.size[1], shown)
     return Patches((first.t, second.t), levels, heights, gain, Events.trusted(t[:kept], x[:kept], y[:kept], p[:kept]))
 
 

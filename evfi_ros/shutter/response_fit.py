@@ -11,7 +11,7 @@ from evfi_ros.shutter.integral import Response, double_integral
 from evfi_ros.shutter.patches import SIDE, Patches
 from evfi_ros.shutter.timing import Shutter, on_row_clocks
 
-_DARKS = (0.03, 0.1, 0.25, 0.6)
+_DARKS = (0.03, 0.06, 0.1, 0.16, 0.25, 0.4, 0.6)
 _GAMMAS = (1.0, 2.2)
 _MEMORY = 0.9  # For each pair of frames.
 _TERMS = 4
@@ -81,10 +81,11 @@ class ResponseFit:
         prior = np.diag([0, 0.02, 0.002, 0]) * normal[0, 0] + 1e-9 * np.eye(_TERMS)
         usual = np.outer([0, 0, 0.5, 0], sides[0] / (normal[0, 0] + 1e-9))
         solutions = np.linalg.solve(normal + prior, sides + prior @ usual)
-        best = int(((solutions * sides).sum(axis=0) / (np.diag(self._moments)[_TERMS:] + 1e-9)).argmax())
+        misfits = 1 - (solutions * sides).sum(axis=0) / (np.diag(self._moments)[_TERMS:] + 1e-9)
+        best = int(misfits.argmin())
         step, imbalance, curved, late = solutions[:, best]
         step = float(np.clip(step, 0.01, 2))
         imbalance = float(np.clip(imbalance, -0.8 * step, 0.8 * step))
         gamma = float(np.clip(_GAMMAS[0] + curved / step * (_GAMMAS[1] - _GAMMAS[0]), 1, 2.4))
-        self.response = Response(imbalance - step, imbalance + step, gamma, _DARKS[best])
+        self.response = Response(imbalance - step, imbalance + step, gamma, _DARKS[best], misfit=float(misfits[best]))
         self.lag = round(late / step * MILLISECOND)

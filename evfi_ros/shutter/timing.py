@@ -10,6 +10,13 @@ from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, empty_columns
 
 _TICKS = 500  # In the time that is asked for. Events within one tick count as simultaneous.
+Rows = tuple[float, float]
+ALL_ROWS = (0.0, 1.0)
+
+
+def from_middle(places: Array, rows: Rows) -> Array:
+    """Turn places from 0 to 1 down a picture of those `rows` into places from -0.5 to 0.5 down the frame."""
+    return rows[0] + places * (rows[1] - rows[0]) - 0.5
 
 
 @dataclass(frozen=True)
@@ -19,11 +26,13 @@ class Shutter:
     Attributes:
         readout: From the top row to the bottom one.
         lag: By which the events come later still than the alignment says.
+        rows: Where the picture's top and bottom lie in the camera's frame, from 0 to 1.
     """
 
     exposure: int = 0
     readout: int = 0
     lag: int = 0
+    rows: Rows = ALL_ROWS
 
     @property
     def reach(self) -> int:
@@ -32,7 +41,7 @@ class Shutter:
 
     def row_times(self, height: int) -> Array:
         """Return the middle of each row's exposure, from the stamp."""
-        return np.rint(((np.arange(height) + 0.5) / height - 0.5) * self.readout).astype(np.int64)
+        return np.rint(from_middle((np.arange(height) + 0.5) / height, self.rows) * self.readout).astype(np.int64)
 
 
 def on_row_clocks(events: Events, row_times: Array, start: int, end: int) -> Events:

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from evfi_ros.errors import EvfiError
+from evfi_ros.files import numbered
 from evfi_ros.items import SECOND, Array, Frame, Item
 from evfi_ros.recordings.base import in_time_order
-from evfi_ros.recordings.folders import numbered
 from evfi_ros.recordings.pictures import SUFFIXES, read_picture
 from evfi_ros.recordings.video import read_video
 from evfi_ros.simulation.event_camera import EventCamera, EventSensor
@@ -49,16 +49,17 @@ def _film(
     rate: float | None,
     rng: np.random.Generator,
 ) -> Iterator[Item]:
-    half_exposure = frame_sensor.exposure * SECOND / 2
+    reach = (frame_sensor.exposure + abs(frame_sensor.readout)) * SECOND / 2
     recent: deque[tuple[int, Array]] = deque()
     shots: deque[int] = deque()  # Frames whose exposure has not ended.
     due = 0.0
 
     def shoot() -> Frame:
         t = shots.popleft()
-        return Frame(
-            t, frame_camera.develop(np.mean([light for at, light in recent if abs(at - t) <= half_exposure], axis=0))
-        )
+        times, lights = zip(*((at, light) for at, light in recent if abs(at - t) <= reach), strict=True)
+        offsets = (np.array(times) - t) / SECOND
+        step = float(np.ptp(offsets)) / max(len(offsets) - 1, 1)
+        return Frame(t, frame_camera.develop(frame_camera.expose(np.array(lights), offsets, step)))
 
     for frame in footage:
         if not recent:
@@ -77,9 +78,9 @@ def _film(
             shots.append(frame.t)
             due = max(due + SECOND / rate, frame.t) if rate else frame.t
         recent.append((frame.t, light))
-        while shots and frame.t > shots[0] + half_exposure:
+        while shots and frame.t > shots[0] + reach:
             yield shoot()
-        while recent[0][0] < (shots[0] if shots else frame.t) - half_exposure:
+        while recent[0][0] < (shots[0] if shots else frame.t) - reach:
             recent.popleft()
     while shots:
         yield shoot()

@@ -35,6 +35,14 @@ class FrameCamera:
         pattern = rng.standard_normal(size[::-1], np.float32) + rng.uniform() * rng.standard_normal(size[0], np.float32)
         self._pattern = (sensor.fixed_pattern * pattern + 255 * sensor.black)[..., None]
 
+    def expose(self, lights: Array, offsets: Array, step: float) -> Array:
+        """Return what each row gathers of N `lights`, which are `step` apart and at `offsets` from the stamp."""
+        rows = self._sensor.readout * ((np.arange(lights.shape[1]) + 0.5) / lights.shape[1] - 0.5)
+        apart, step = np.abs(offsets[:, None] - rows), step + 1e-12
+        shares = np.clip((max(self._sensor.exposure, step) / 2 - apart) / step + 0.5, 0, 1).astype(np.float32)
+        shares[apart.argmin(axis=0), np.arange(len(rows))] += 1e-6  # At the footage's ends, the nearest must do.
+        return np.asarray(np.einsum("ty...,ty->y...", lights, shares / shares.sum(axis=0)))
+
     def develop(self, light: Array, gain: float = 1.0) -> Array:
         """Return the picture for H x W or H x W x 3 linear `light`. `gain` is this frame's exposure step."""
         shown = (np.atleast_3d(light) * np.float32(self._sensor.gain * gain)) ** np.float32(1 / self._sensor.gamma)

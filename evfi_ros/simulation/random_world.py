@@ -96,7 +96,7 @@ def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval
     return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), rng.uniform(90, 99.5)))
 
 
-def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSensor:
+def random_event_sensor(rng: np.random.Generator, interval: float, clean_share: float = 0.2) -> EventSensor:
     lopsided = rng.random() < 0.06
     sensor = EventSensor(
         threshold=log_uniform(rng, 0.1, 0.6) * (1.6 if lopsided else 1),
@@ -112,7 +112,7 @@ def random_event_sensor(rng: np.random.Generator, interval: float) -> EventSenso
     )
     # A large sensor's pixels are averaged to the working size, which takes most of their faults away.
     clean = {"mismatch": 0.04, "bandwidth": 200 / interval, "refractory": 0.0, "noise_rate": 0.02, "hot_pixels": 0.0}
-    return sensor.model_copy(update=clean) if rng.random() < 0.2 else sensor
+    return sensor.model_copy(update=clean) if rng.random() < clean_share else sensor
 
 
 def random_frame_sensor(rng: np.random.Generator, interval: float, *, crisp: bool) -> FrameSensor:

@@ -63,15 +63,13 @@ class Rig:
 
     def frame(self, t: int, *, colour: bool = False, gain: float = 1.0, sharp: bool = False) -> Frame:
         """Return the frame whose middle row's exposure is centred on `t`, or the `sharp` picture of that instant."""
-        exposure, readout = (0, 0) if sharp else (self._frame_sensor.exposure, self._frame_sensor.readout)
-        length, height = exposure + abs(readout), self.scene.size[1]
+        length = 0 if sharp else self._frame_sensor.exposure + abs(self._frame_sensor.readout)
         steps = self._steps(t / SECOND - length / 2, t / SECOND + length / 2, 1, _MOST_STEPS_A_FRAME)
-        offsets, step = length * ((np.arange(steps) + 0.5) / steps - 0.5), length / steps + 1e-12
-        apart = np.abs(offsets[:, None] - readout * ((np.arange(height) + 0.5) / height - 0.5))
-        shares = np.clip((max(exposure, step) / 2 - apart) / step + 0.5, 0, 1).astype(np.float32)
-        shares /= shares.sum(axis=0)
-        channels = range(3) if colour else [None]
-        planes = [np.einsum("tyx,ty->yx", self._light(t / SECOND + offsets, channel), shares) for channel in channels]
+        offsets = length * ((np.arange(steps) + 0.5) / steps - 0.5)
+        planes = [
+            self._frame_camera.expose(self._light(t / SECOND + offsets, channel), offsets, length / steps)
+            for channel in (range(3) if colour else [None])
+        ]
         return Frame(t, self._frame_camera.develop(np.dstack(planes) if colour else planes[0], gain))
 
     def events(self, start: int, end: int, least_steps: int = 4) -> Events:

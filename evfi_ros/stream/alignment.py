@@ -30,7 +30,8 @@ class Alignment:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._file = CalibrationFile(settings.calibration, settings.scene_distance) if settings.calibration else None
+        choices = settings.scene_distance, settings.event_camera, settings.frame_camera
+        self._file = CalibrationFile(settings.calibration, *choices) if settings.calibration else None
         if settings.crop == "events" and self._file is None:
             raise EvfiError("crop=events needs a calibration; make one with evfi calibrate")
         self.time_offset, self.found_offset, self.lag = settings.time_offset, 0, 0
@@ -59,7 +60,7 @@ class Alignment:
     @property
     def total_offset(self) -> int:
         """Nanoseconds added to event times, after the clock."""
-        from_file = self._file.time_offset if self._file else 0.0
+        from_file = self.given.time_offset if self.given else 0.0
         return round((self.time_offset + from_file) * SECOND) + self.found_offset - self.lag
 
     @property
@@ -73,6 +74,12 @@ class Alignment:
         assert self.frame_size is not None
         assert self.view is not None
         return self.frame_size, self.view
+
+    @property
+    def rows(self) -> tuple[float, float]:
+        """Where the output's top and bottom lie in the camera's frame, from 0 to 1."""
+        (_, height), view = self.framing
+        return view.box[1] / height, (view.box[1] + view.box[3]) / height
 
     def correct(self, offset: int, *, swap_axes: bool) -> None:
         """Apply what a search of the recording has found, before its first frame."""
@@ -130,3 +137,9 @@ class Alignment:
         if self.calibration is None:
             return Events.none()
         return self.pixel_map(events) if self.pixel_map else events
+
+    def heard(self, events: Events) -> Events:
+        """Return them `mapped`, and count their sensor pixels as working from now on."""
+        if self.pixel_map:
+            self.pixel_map.enlist(events)
+        return self.mapped(events)

@@ -20,8 +20,10 @@ from evfi_ros.stream.event_judge import EventJudge
 from evfi_ros.stream.ordering import Break, Keyframe, Ordering
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.requests import Requests
+from evfi_ros.stream.restorer import Restorer
 from evfi_ros.stream.schedule import Demand, InterpolateSchedule, Job, PredictSchedule, Schedule
 from evfi_ros.stream.settings import DEFAULT_FACTOR, LIVE, OF_THE_RENDERER, Settings
+from evfi_ros.stream.shutter_watch import ShutterWatch
 from evfi_ros.stream.synthesizer import Budget, Synthesizer
 
 _log = logging.getLogger(__name__)
@@ -63,7 +65,9 @@ class Interpolator:
         self.aligner = AutoAlign(self.ordering, self.judge, predicts=predicts) if self.settings.auto_align else None
         self.budget, self.spare_keyframes = Budget(), 0
         self.requests, self.sync_requests = Requests(), Requests()
-        self._synthesizer = Synthesizer(self.renderer, self.ordering, syncs=self.settings.history > 0)
+        self.shutter = ShutterWatch(self.ordering, self.settings)
+        self._restorer = Restorer(self.renderer, self.ordering, self.shutter)
+        self._synthesizer = Synthesizer(self.renderer, self.ordering, self.shutter, syncs=self.settings.history > 0)
         # The present step: its frames that are made, then those to make, then its keyframe.
         self._made, self._jobs, self._keyframe = deque[Frame](), deque[Job](), list[Keyframe]()
         self._synced: list[Frame] = []
@@ -143,9 +147,9 @@ class Interpolator:
         self._begin_run()
 
     def update(self, **changes: Any) -> None:
-        """Change `factor`, `rate`, `time_offset` or `confidence` while the stream runs. `factor` ends a `rate`."""
-        self.settings = self.changed(**changes)
-        self.alignment.time_offset = self.settings.time_offset
+        """Change `factor`, `rate`, `time_offset`, `confidence`, `deblur` or `exposure`. `factor` ends a `rate`."""
+        self.settings = self.shutter.settings = self.changed(**changes)
+        self.ordering.update(self.settings)
 
     def changed(self, **changes: Any) -> Settings:
         """Return the settings with `changes`, or say why they cannot be made. Any thread may call this."""
@@ -157,6 +161,8 @@ class Interpolator:
             raise EvfiError("these E-VFIA weights know only the midpoint: use factor 1, 2, 4 or 8, and no rate")
         if self.renderer.model.midpoint_only and settings.history:
             raise EvfiError("these E-VFIA weights know only the midpoint, so they cannot sync to other times")
+        if self.renderer.weights.label.model == "deblur":
+            raise EvfiError(f"{self.renderer.weights.path}: only restores keyframes, and makes none between them")
         if settings.confidence and not self.renderer.model.has_confidence:
             raise EvfiError(f"{self.renderer.weights.label.model} gives no confidence; use model=realtime")
         return settings
@@ -168,7 +174,8 @@ class Interpolator:
     @property
     def makes_frames(self) -> bool:
         settings = self.settings
-        return bool(self.factor > 1 or settings.rate or settings.history or self.requests.times or self.counts["made"])
+        is_asked = self.factor > 1 or settings.rate or settings.history or settings.deblur
+        return bool(is_asked or self.requests.times or self.counts["made"])
 
     @property
     def working_size(self) -> Size | None:
@@ -200,7 +207,9 @@ class Interpolator:
 
     def _begin_run(self, planned_until: int | None = None) -> None:
         kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
-        self._schedule: Schedule = kind(self.renderer.model, self.ordering, self.requests, planned_until)
+        self._schedule: Schedule = kind(
+            self.renderer.model, self.ordering, self.requests, self._restorer, planned_until
+        )
 
     def _plan(self, *, ending: bool) -> bool:
         if not self.ordering.keyframes:
@@ -209,6 +218,14 @@ class Interpolator:
         if self.aligner and known_until is not None and self.makes_frames:
             self.aligner.observe(known_until, may_look=self.budget.effort == 1)
         self.judge.observe(ending=ending)
+        # A prediction from a keyframe may begin before its events are in, but restoring it may not.
+        newest = self._schedule.waiting if self.settings.deblur else None
+        if self.makes_frames and (until := newest.t if newest else known_until) is not None:
+            self.shutter.observe(
+                until,
+                may_look=self.budget.effort > 0 if self.settings.deblur else self.budget.effort == 1,
+                ending=ending,
+            )
         step = self._schedule.take_step(Demand(self.factor, self.settings.rate, self.budget.effort), ending=ending)
         if step is None:
             self._forget()
@@ -227,11 +244,14 @@ class Interpolator:
         needed = min(self._schedule.needs_from(oldest), keyframes[-1 - self.spare_keyframes].t)
         if self.aligner and self.aligner.needs_from is not None:
             needed = min(needed, self.aligner.needs_from)
+        if self.shutter.needs_from is not None:
+            needed = min(needed, self.shutter.needs_from)
         if needed >= keyframes[1].t:
             self.ordering.forget_before(needed)
 
     def _make(self, jobs: list[Job]) -> list[Frame]:
         if self.budget.effort:
+            self._restore(jobs[0].keyframes)
             with suppress(NoEngineError):
                 return self._synthesizer.make(jobs, self.budget, confidence=self.settings.confidence)
         self.counts["shed_frames"] += len(jobs)
@@ -252,7 +272,16 @@ class Interpolator:
             else:
                 return
 
+    def _restore(self, keyframes: Iterable[Keyframe]) -> None:
+        for keyframe in keyframes if self.settings.deblur and self.budget.effort else ():
+            with suppress(NoEngineError):
+                self._restorer.restore(keyframe, self.budget.coarsening, confidence=self.settings.confidence)
+
     def _copy(self, keyframe: Keyframe) -> Frame:
-        frame = keyframe.shown
-        confidence = np.zeros(frame.image.shape[:2], np.float32) if self.settings.confidence else None
+        self._restore([keyframe])
+        frame, confidence = keyframe.output(restored=self.settings.deblur), None
+        if self.settings.confidence:
+            confidence = np.zeros(frame.image.shape[:2], np.float32) + (
+                0 if frame.confidence is None else frame.confidence
+            )
         return replace(frame, image=frame.image.copy(), confidence=confidence)

@@ -21,8 +21,10 @@ class Interval:
         keyframes: On the events' clock.
         reduction: The picture's pixels on a side of one working pixel.
         routing: Where the sensor's pixels lie in the picture, unless they are the same.
+        later_routing: The same after the second keyframe, if near things move.
         shutter: That of the second keyframe, if it is to be restored.
         response: The camera's, likewise.
+        inputs: Those of `deblur`, which its expected error needs again.
         sums: Of the events, at the working size.
         sums_at: Those up to the latest instant, by its time, which its own frame needs again.
         engine: The one that has made `shared` and `estimates`.
@@ -33,8 +35,10 @@ class Interval:
     keyframes: Sequence[Frame]
     reduction: int = 1
     routing: Routing | None = None
+    later_routing: Routing | None = None
     shutter: Shutter = field(default_factory=Shutter)
     response: Response = field(default_factory=Response)
+    inputs: Feed = field(default_factory=dict)
     sums: EventSums | None = None
     sums_at: dict[int, Feed] = field(default_factory=dict)
     engine: Engine | None = None

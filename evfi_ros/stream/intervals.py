@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 from evfi_ros.align.evidence import REACH, SHORTEST_INTERVAL, Evidence
 from evfi_ros.items import SECOND, Events, Frame, Item
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.auto_align import AutoAlign, evidence_of
 from evfi_ros.stream.event_judge import EventJudge
+from evfi_ros.stream.local_align import LocalAlign
 from evfi_ros.stream.ordering import Break, Keyframe, Ordering
 
 _LOOK_AHEAD = SECOND // 2  # So that an alignment is proven before the interval that it is used for.
 
 
 def keyframe_pairs(
-    items: Iterable[Item], ordering: Ordering, *, reach: int = 0, shortest: int = 1
+    items: Iterable[Item], ordering: Ordering, *, reach: int = 0, shortest: int = 1, spare: int = 0
 ) -> Iterator[tuple[Keyframe | None, Keyframe]]:
     """Yield each keyframe with the one before it in its run, while `ordering` holds their events and `reach` more.
 
-    A keyframe less than `shortest` after the one before is left out.
+    A keyframe less than `shortest` after the one before is left out. That many `spare` older ones are held too.
     """
     previous: Keyframe | None = None
 
@@ -32,7 +34,8 @@ def keyframe_pairs(
             if not (ending or ordering.has_events_until(keyframe.t + reach)):
                 return
             yield previous, keyframe
-            ordering.forget_before((previous or keyframe).t - reach)
+            oldest = keyframes[max(keyframes.index(previous or keyframe) - spare, 0)]
+            ordering.forget_before(oldest.t - reach)
             previous = keyframe
 
     for item in items:
@@ -61,7 +64,7 @@ class LinedUp(NamedTuple):
 
 def intervals(items: Iterable[Item], ordering: Ordering, *, align: bool = False) -> Iterator[LinedUp]:
     """With `align`, the lag, registration and polarity are measured as in a stream, but a little ahead."""
-    alignment, run = ordering.alignment, -1
+    alignment, local, run = ordering.alignment, LocalAlign(ordering), -1
     # As for a prediction, which takes out all of the lag: that is what suits summed events best.
     aligner = AutoAlign(ordering, EventJudge(ordering), predicts=True) if align else None
     for previous, keyframe in keyframe_pairs(items, ordering, reach=_LOOK_AHEAD * align):
@@ -72,9 +75,9 @@ def intervals(items: Iterable[Item], ordering: Ordering, *, align: bool = False)
             aligner.observe(keyframe.t + _LOOK_AHEAD - REACH)
         start, end = ordering.event_times([previous, keyframe])
         events = ordering.use(start, end)
-        if alignment.pixel_map:
-            alignment.pixel_map.enlist(events)
-        events, stretch = alignment.mapped(events).copy(), (keyframe.t - previous.t) / (end - start)
+        maps = local.between(previous, keyframe, Shutter())
+        events = (maps.at() if maps else alignment.heard)(events).copy()
+        stretch = (keyframe.t - previous.t) / (end - start)
         yield LinedUp(
             replace(events, t=previous.t + ((events.t - start) * stretch).astype("int64")), keyframe.shown, run
         )

@@ -29,15 +29,29 @@ _SPARE_EVENTS = SECOND // 10  # Kept before the oldest keyframe, in case the ali
 
 @dataclass(eq=False)
 class Keyframe:
-    """A camera's frame, what is output for it, and its mid-exposure on the event sensor's clock once that is fixed."""
+    """A camera's frame.
+
+    Attributes:
+        shown: Its part that is output.
+        sensor_t: Its mid-exposure on the event sensor's clock, once that is fixed.
+        pulse: How long its trigger lasted, or 0.
+        restored: What `deblur` has made of it.
+        late: By how much the events of that instant come later than the alignment says.
+    """
 
     original: Frame
     shown: Frame
     sensor_t: int | None = None
+    pulse: int = 0
+    restored: Frame | None = None
+    late: int = 0
 
     @property
     def t(self) -> int:
         return self.original.t
+
+    def output(self, *, restored: bool) -> Frame:
+        return self.restored if restored and self.restored else self.shown
 
 
 class Break(Enum):
@@ -68,9 +82,14 @@ class Ordering:
         self.frames, self.events = FrameOrder(), EventOrder(self.ring, self.clock, self.counts)
         self.longest_gap, self.starved = 0, False
         self._max_wait = round(settings.max_wait * SECOND)
-        self._to_middle = round(_STAMP_TO_MIDDLE[settings.frame_stamp] * settings.exposure * SECOND)
+        self.update(settings)
         self._not_awaited: int | None = None  # No events before this time are waited for.
         self._awaits_restart = False  # The frames have jumped to before the events, which may be about to follow.
+
+    def update(self, settings: Settings) -> None:
+        """Take the settings that may change while the stream runs."""
+        self.alignment.time_offset = settings.time_offset
+        self._to_middle = round(_STAMP_TO_MIDDLE[settings.frame_stamp] * settings.exposure * SECOND)
 
     def take(self, item: Item) -> Iterator[Break]:
         """Take a frame or a batch. At each `Break` that this yields, use what is held before going on."""
@@ -166,7 +185,7 @@ class Ordering:
             self.clock.recognise(middle - alignment.total_offset, same_grid=alignment.is_same_size)
             if not self.has_events_until(keyframe.t):
                 return
-            keyframe.sensor_t = self.clock.place(middle)
+            keyframe.sensor_t, keyframe.pulse = self.clock.place(middle), self.clock.pulse
 
     def _take_events(self, events: Events) -> Iterator[Break]:
         if len(events) and self.ring.newest is not None and events.size not in (None, self.alignment.event_size):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,15 @@ class Renderer:
             raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
         self.engines = EnginePool(self.weights, self.model, settings, quiet=quiet)
         self._spent: tuple[Engine, Feed] | None = None  # The latest inputs of a frame, whose memory is used again.
+
+    @cached_property
+    def for_restoring(self) -> Renderer:
+        """The renderer of `deblur`, which runs beside this one."""
+        own = {name: getattr(self.settings, name) for name in ("backend", "threads")}
+        own["working_size"] = self.settings.working_size
+        renderer = Renderer(Settings(weights=SHIPPED / "deblur.safetensors", **own), quiet=True)
+        renderer.engines.builds_on_demand = self.engines.builds_on_demand
+        return renderer
 
     def render(self, keyframes: Sequence[Frame], events: Events, t: int) -> Frame:
         return self.render_all(Interval(keyframes, self.engines.reduction(keyframes[0])), events, [t])[0]

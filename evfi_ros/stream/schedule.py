@@ -11,6 +11,7 @@ from evfi_ros.stream.halving import nearest_eighth
 from evfi_ros.stream.models.base import Model
 from evfi_ros.stream.ordering import Keyframe, Ordering
 from evfi_ros.stream.requests import Requests
+from evfi_ros.stream.restorer import Restorer
 
 _RATE_SLACK = 0.75  # Frames. More than a half, so that jitter does not make the count flip back and forth.
 _FURTHEST_INTERVALS = 2  # Past the newest keyframe; or a second, if that is longer.
@@ -51,9 +52,11 @@ class Schedule:
         planned_until: The stamp of the latest frame to output.
     """
 
-    def __init__(self, model: Model, ordering: Ordering, requests: Requests, planned_until: int | None = None) -> None:
+    def __init__(
+        self, model: Model, ordering: Ordering, requests: Requests, restorer: Restorer, planned_until: int | None = None
+    ) -> None:
         self._model, self._ordering, self._keyframes, self._requests = model, ordering, ordering.keyframes, requests
-        self.planned_until = planned_until
+        self._restorer, self.planned_until = restorer, planned_until
         self._latest: Keyframe | None = None  # The newest keyframe that has had its turn.
         self._owed = 0.0  # Frames by which the output is behind `rate`.
 
@@ -84,6 +87,10 @@ class Schedule:
     def job_at(self, t: int, *, ending: bool) -> Job | None:
         """Return the job for any time after the oldest keyframe, if its data is in."""
         raise NotImplementedError
+
+    def _has_events_of(self, keyframe: Keyframe, t: int) -> bool:
+        """Return whether the events are in for a frame at `t` with the shutter of that keyframe."""
+        return self._ordering.has_events_until(t + self._restorer.delay(keyframe))
 
     def _steps(self, demand: Demand, duration: int) -> int:
         """Return into how many steps to cut an interval."""
@@ -119,12 +126,12 @@ class InterpolateSchedule(Schedule):
 
     def _job(self, index: int, t: int, context: int, *, ending: bool) -> Job | None:
         keyframes, oldest, last = self._keyframes, self._oldest(index), index + 1 + context
-        if ending or (last < len(keyframes) and self._ordering.has_events_until(keyframes[last].t)):
+        if ending or (last < len(keyframes) and self._has_events_of(keyframes[last], keyframes[last].t)):
             return Job(tuple(keyframes[oldest : last + 1]), index - oldest, t)
         return None
 
     def take_step(self, demand: Demand, *, ending: bool) -> Step | None:
-        if (keyframe := self.waiting) is None:
+        if (keyframe := self.waiting) is None or not (ending or not demand.effort or self._restorer.is_ready(keyframe)):
             return None
         if self._latest is None:
             return Step(keyframe=self._pass(keyframe))
@@ -170,11 +177,18 @@ class PredictSchedule(Schedule):
         index = self._ordering.index_at(t)
         if t - self._keyframes[index].t > LONGEST_INTERVAL:
             return None
-        is_in = self._ordering.has_events_until(t) or (ending and index + 1 < len(self._keyframes))
+        is_in = self._can_predict(t) or (ending and index + 1 < len(self._keyframes))
         return self._job(index, t) if is_in else None
 
     def _job(self, index: int, t: int) -> Job:
         return Job(tuple(self._keyframes[self._oldest(index) : index + 1]), 0, t)
+
+    def _can_predict(self, t: int) -> bool:
+        """A restored keyframe needs the rest of its own exposure, and a rolling shutter's last row is late."""
+        keyframe = self._keyframes[max(self._ordering.index_at(t), 0)]
+        if self._restorer.is_on:
+            return self._ordering.has_events_until(t) and self._restorer.is_ready(keyframe)
+        return self._has_events_of(keyframe, t)
 
     def _grid(self, demand: Demand) -> tuple[float, int] | None:
         """Return the nanoseconds in a step, and the steps in an interval."""
@@ -185,8 +199,9 @@ class PredictSchedule(Schedule):
 
     def take_step(self, demand: Demand, *, ending: bool) -> Step | None:
         latest, waiting, grid = self._latest, self.waiting, self._grid(demand)
+        ready = waiting if waiting and (ending or not demand.effort or self._restorer.is_ready(waiting)) else None
         if latest is None or self.planned_until is None:
-            return self._take_keyframe(waiting, demand, 0) if waiting else None
+            return self._take_keyframe(ready, demand, 0) if ready else None
         furthest = latest.t + max(_FURTHEST_INTERVALS * (self._interval or 0), SECOND)
         end = min(furthest + 1, waiting.t) if waiting else furthest + 1
         requested, margin = self._requests.before(end)[:1], _CLOSEST * grid[0] if grid else 0
@@ -200,13 +215,13 @@ class PredictSchedule(Schedule):
                 # There the keyframe itself may be about to come.
                 needed = t + round(margin) * (is_keyframes_turn and self._are_prompt and not waiting)
                 is_made = t in requested or _is_afforded(step, steps, demand.effort)
-                if not (self._ordering.has_events_until(needed) or (waiting and (ending or not demand.effort))):
+                if not (self._can_predict(needed) or (waiting and (ending or not demand.effort))):
                     return self._predict(t) if ending and t in requested else None
                 self._passed, self._frames = t, self._frames + 1
                 return self._predict(t) if is_made else Step(shed=not is_keyframes_turn)
         if requested:
-            return self._predict(requested[0]) if ending or self._ordering.has_events_until(requested[0]) else None
-        return self._take_keyframe(waiting, demand, margin) if waiting else None
+            return self._predict(requested[0]) if ending or self._can_predict(requested[0]) else None
+        return self._take_keyframe(ready, demand, margin) if ready else None
 
     def _predict(self, t: int) -> Step:
         assert self._latest is not None

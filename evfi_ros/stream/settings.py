@@ -13,7 +13,8 @@ from evfi_ros.errors import EvfiError
 from evfi_ros.items import MAX_SIDE, Size, check_size
 
 DEFAULT_FACTOR = 4
-LIVE = frozenset({"factor", "rate", "time_offset", "confidence"})  # These may change while the stream runs.
+# These may change while the stream runs.
+LIVE = frozenset({"factor", "rate", "time_offset", "confidence", "deblur", "exposure"})
 OF_THE_RENDERER = ("model", "weights", "backend", "engine", "threads", "working_size", "mode")
 SIZE_PATTERN = r"^ *\d+ *[xX×,] *\d+ *$"
 
@@ -66,6 +67,9 @@ class Settings(BaseModel):
         None, ge=1, le=128, description="Output frames per keyframe interval. Default: 4, or 2 for the authors' E-VFIA."
     )
     rate: float | None = Field(None, gt=0, le=5000, description="Output frames per second, in place of `factor`.")
+    deblur: bool = Field(
+        False, description="Take motion blur and rolling-shutter skew out of all frames, keyframes too."
+    )
     confidence: bool = Field(False, description="Give each frame its expected error. The node does so on demand.")
     crop: Text = Field(
         None,
@@ -83,10 +87,14 @@ class Settings(BaseModel):
     time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to event times.")
     auto_align: bool = Field(True, description="Measure the remaining time offset and registration, and apply them.")
     calibration: Text = Field(
-        None, description="Our file, a homography, a Kalibr camchain, or two camera_info files as `events,frames`."
+        None, description="Ours, a homography, Kalibr's, Basalt's, DSEC's, or camera_info files as `events,frames`."
     )
+    event_camera: Text = Field(
+        None, description="Which camera of the calibration, such as `cam1`. Default: told by its size or its topic."
+    )
+    frame_camera: Text = Field(None, description="Likewise for the frames.")
     scene_distance: float | None = Field(
-        None, gt=0, description="Metres to the scene, for a calibration with a baseline. Default: far away."
+        None, gt=0, description="Metres to the scene: with a baseline, where the search for depth starts."
     )
     clock: Literal["auto", "shared", "fitted", "trigger"] = Field(
         "auto", description="How event times are put on the frames' clock."
@@ -100,7 +108,18 @@ class Settings(BaseModel):
     frame_stamp: Literal["start", "middle", "end"] = Field(
         "middle", description="The instant of the exposure that a frame's stamp marks."
     )
-    exposure: float = Field(0.0, ge=0, le=1, description="The exposure in seconds, which `frame_stamp` needs.")
+    exposure: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Seconds, for frames that do not say. Default: measured, but `frame_stamp` needs it.",
+    )
+    readout: float | None = Field(
+        None,
+        ge=-1,
+        le=1,
+        description="Seconds from the top row to the bottom one; negative if upside down. Default: measured.",
+    )
     max_wait: float = Field(
         1.0, gt=0, le=60, description="Seconds by which keyframes may run ahead before missing events are given up."
     )

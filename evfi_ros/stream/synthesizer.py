@@ -8,15 +8,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evfi_ros.items import MILLISECOND, Events, Frame
+from evfi_ros.items import MILLISECOND, Frame
+from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.halving import Halving, nearest_eighth
 from evfi_ros.stream.interval import Interval
+from evfi_ros.stream.interval_events import IntervalEvents
 from evfi_ros.stream.ordering import Keyframe, Ordering
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.schedule import Job
+from evfi_ros.stream.shutter_watch import ShutterWatch
 
 _ASSUMED_INTERVAL = 40 * MILLISECOND
 _UNSEEN_ERROR = 0.02  # Of white: where no events watch, anything may have happened between keyframes.
+_INHERITED = 0.7  # Of restored keyframes' error, some of which a mix of two averages out.
 _KEPT_FOR_SYNC = 6  # Intervals, of about 10 MB each. An older one is estimated again.
 
 
@@ -37,16 +41,16 @@ class Budget:
 
 @dataclass(eq=False)
 class _Open:
-    """An interval, all that it was made from, and the time up to which its events, that many, have been used."""
+    """An interval, its events, and all that they were made from."""
 
     interval: Interval
+    events: IntervalEvents
     source: tuple[object, ...]
-    used_until: int
-    used: int = 0
 
 
 class Synthesizer:
-    def __init__(self, renderer: Renderer, ordering: Ordering, *, syncs: bool) -> None:
+    def __init__(self, renderer: Renderer, ordering: Ordering, shutter: ShutterWatch, *, syncs: bool) -> None:
+        self._shutter = shutter
         self._renderer, self._ordering, self._alignment = renderer, ordering, ordering.alignment
         self._halving = Halving()
         self._retimed: dict[Keyframe, Frame] = {}
@@ -65,65 +69,58 @@ class Synthesizer:
             times = [first.t + (each.t - start.t) * (second.t - first.t) // (end.t - start.t) for each in jobs]
             indices = range(job.first - model.context, job.first + 2 + model.context)
             around = [frames[min(max(index, 0), len(frames) - 1)] for index in indices]
-        span = frames[0].t, max(frames[-1].t, times[-1])
-        events = self._events(span, budget)
+        held = self._opened(job, around, frames[0].t, self._renderer.engines.reduction(around[0], budget.coarsening))
+        events = held.events.until(max(frames[-1].t, times[-1]), None if model.reduces else budget.most_events)
         if model.midpoint_only:
             eighth, render = nearest_eighth(start.t, end.t, job.t), self._renderer.render
             assert eighth is not None
             made = [self._halving.frame(frames, job.first, eighth, times[0], lambda k, at: render(k, events, at))]
         else:
-            reduction = self._renderer.engines.reduction(around[0], budget.coarsening)
-            interval = self._interval(job, around, span, reduction)
-            made = self._renderer.render_all(interval, events, times, confidence=confidence)
-        return [self._finished(frame, each.t) for frame, each in zip(made, jobs, strict=True)]
+            made = self._renderer.render_all(held.interval, events, times, confidence=confidence)
+        return [_finished(frame, each.t, held) for frame, each in zip(made, jobs, strict=True)]
 
-    def _events(self, span: tuple[int, int], budget: Budget) -> Events:
-        """Return them on the sensor's pixels for a model that has a working size, and else on the output's."""
-        if self._alignment.calibration is None:
-            return Events.none()
-        events = self._ordering.use(*span)
-        if self._renderer.model.reduces:
-            return events
-        if budget.most_events and len(events) > budget.most_events:
-            kept = events[:: -(-len(events) // budget.most_events)]
-            self._ordering.counts["thinned_events"] += len(events) - len(kept)
-            events = kept
-        if self._alignment.pixel_map:
-            self._alignment.pixel_map.enlist(events)
-        return self._alignment.mapped(events)
-
-    def _interval(self, job: Job, around: list[Frame], span: tuple[int, int], reduction: int) -> Interval:
-        ring, pixel_map = self._ordering.ring, self._alignment.pixel_map if self._renderer.model.reduces else None
-        source = job.keyframes, [(each.t, each.white) for each in around], reduction, self._alignment.calibration
-        held = next((each for each in self._open if each.source == source), None)
-        if held and len(ring.between(span[0], held.used_until)) != held.used:
-            self._open.remove(held)  # Events have come late.
-            held = None
-        if held is None:
-            interval = Interval(around, reduction, pixel_map.routing if pixel_map else None)
-            self._open.append(held := _Open(interval, source, span[0]))
-        if pixel_map:
-            pixel_map.enlist(ring.between(min(held.used_until, span[1]), span[1]))
-        held.used_until = max(held.used_until, span[1])
-        held.used = len(ring.between(span[0], held.used_until))
-        return held.interval
-
-    def _finished(self, made: Frame, t: int) -> Frame:
-        if made.confidence is None:
-            return replace(made, t=t)
-        coverage = self._alignment.coverage
-        seen = self._alignment.calibration is not None if coverage is None else coverage
-        unseen = np.logical_not(seen) * np.float32(_UNSEEN_ERROR * made.white)
-        return replace(made, t=t, confidence=made.confidence + unseen)
+    def _opened(self, job: Job, around: list[Frame], start: int, reduction: int) -> _Open:
+        model, watch = self._renderer.model, self._shutter
+        # Restored keyframes are a global shutter's.
+        shutter = Shutter() if watch.settings.deblur else watch.of(job.keyframes[-1])
+        pictures = [(each.t, each.white, each.exposure) for each in around]
+        source = job.keyframes, pictures, reduction, self._alignment.calibration, shutter.readout
+        for held in [each for each in self._open if each.source == source]:
+            if not held.events.is_stale:
+                return held
+            self._open.remove(held)
+        pair, predicts_from = (
+            job.keyframes[job.first : job.first + 2],
+            around[-1].t if model.mode == "predict" else None,
+        )
+        local = watch.local_maps(pair[0], pair[-1])
+        events = IntervalEvents(self._ordering, start, local, predicts_from, shutter, routes=model.reduces)
+        interval = Interval(around, reduction)
+        if events.routes and events.pixel_map and events.later_map:
+            interval.routing, interval.later_routing = events.pixel_map.routing, events.later_map.routing
+        self._open.append(held := _Open(interval, events, source))
+        return held
 
     def _on_sensor_clock(self, keyframes: tuple[Keyframe, ...]) -> list[Frame]:
         """Return the same objects for as long as their times hold, by which halving recognises its frames."""
-        times = self._ordering.event_times(keyframes)
+        deblur = self._shutter.settings.deblur
         known, white = self._retimed, keyframes[-1].shown.white  # It may have risen, and a network needs one scale.
-        self._retimed = {
-            keyframe: known[keyframe]
-            if keyframe in known and (known[keyframe].t, known[keyframe].white) == (t, white)
-            else replace(keyframe.shown, t=t, white=white)
-            for keyframe, t in zip(keyframes, times, strict=True)
-        }
+        self._retimed = {}
+        for keyframe, t in zip(keyframes, self._ordering.event_times(keyframes), strict=True):
+            frame, old = (
+                replace(keyframe.output(restored=deblur), t=t + keyframe.late * deblur, white=white),
+                known.get(keyframe),
+            )
+            is_same = old and (old.t, old.white) == (frame.t, white) and old.image is frame.image
+            self._retimed[keyframe] = old if old and is_same else frame
         return list(self._retimed.values())
+
+
+def _finished(made: Frame, t: int, held: _Open) -> Frame:
+    if (error := made.confidence) is None:
+        return replace(made, t=t)
+    if restored := [each.confidence for each in held.interval.keyframes if each.confidence is not None]:
+        error = np.hypot(error, _INHERITED * sum(restored) / len(restored))
+    return replace(
+        made, t=t, confidence=error + np.logical_not(held.events.seen) * np.float32(_UNSEEN_ERROR * made.white)
+    )

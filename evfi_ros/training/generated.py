@@ -9,6 +9,7 @@ import numpy as np
 
 from evfi_ros.align.evidence import Evidence
 from evfi_ros.align.timing import LagEstimate, correlations
+from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.items import MILLISECOND, SECOND, Array, Events, Frame
 from evfi_ros.shutter.meter import ShutterMeter
 from evfi_ros.shutter.patches import sample
@@ -23,6 +24,8 @@ from evfi_ros.training.examples import Example, random_instant, random_phase
 from evfi_ros.training.recipe import Recipe
 
 _TEXTURES = 400
+_MOST_PSNR = (25, 28, 30, 33, 36, 60)  # Of a blurred frame against the truth; one of these is drawn.
+_LARGER_STEPS = 1.13  # Trained on the steps that one small pair gives, the network overshoots in a stream.
 _MOST_LAG = 0.3  # Of an interval.
 
 
@@ -47,32 +50,40 @@ def _as_wanted(frame: Frame, recipe: Recipe) -> Frame:
     return replace(frame, image=np.dstack([frame.image] * 3)) if recipe.colour and frame.image.ndim == 2 else frame
 
 
+def _blurring_rig(rng: np.random.Generator, model: Model, recipe: Recipe) -> tuple[Rig, int, float, float]:
+    """Return a rig, its interval, and its exposure and readout as shares of that. Most of them blur visibly."""
+    while True:
+        scene, seconds, crisp = _random_view(rng, model, recipe)
+        interval, readout = int(seconds * SECOND), rng.uniform(-0.9, 0.9) * (rng.random() < 0.35)
+        is_short = rng.random() < (0.4 if readout else 0.1)
+        exposure = rng.uniform(0, 0.1) if is_short else rng.uniform(0.1, 1 - abs(readout) / 2)
+        shutter = {"exposure": exposure * seconds, "readout": readout * seconds}
+        camera = random_frame_sensor(rng, seconds, crisp=crisp).model_copy(update=shutter)
+        rig = Rig(scene, random_event_sensor(rng, seconds, clean_share=0.4), camera, rng)
+        if psnr(rig.frame(interval).image, rig.frame(interval, sharp=True)) < rng.choice(_MOST_PSNR):
+            return rig, interval, exposure, readout
+
+
 def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> Example:
     """Return a keyframe to restore, with its shutter measured as the stream would from one pair of frames."""
-    scene, seconds, crisp = _random_view(rng, model, recipe)
-    interval = int(seconds * SECOND)
-    readout = rng.uniform(-0.9, 0.9) * (rng.random() < 0.35)
-    exposure = (
-        rng.uniform(0, 0.1) if rng.random() < (0.4 if readout else 0.1) else rng.uniform(0.1, 1 - abs(readout) / 2)
-    )
-    shutter = {"exposure": exposure * seconds, "readout": readout * seconds}
-    camera = random_frame_sensor(rng, seconds, crisp=crisp).model_copy(update=shutter)
-    rig = Rig(scene, random_event_sensor(rng, seconds), camera, rng)
+    rig, interval, exposure, readout = _blurring_rig(rng, model, recipe)
     reach = int(((exposure + abs(readout)) / 2 + 0.2) * interval)
     events = rig.events(-reach, interval + reach, least_steps=16)
-    events = spoil(rng, events, scene.size, interval) if rng.random() < 0.5 else events
+    events = spoil(rng, events, rig.scene.size, interval) if rng.random() < 0.35 else events
 
-    in_colour = recipe.colour and rng.random() < 0.5
+    in_colour = recipe.colour and rng.random() < 0.4
     keyframes = [_as_wanted(rig.frame(t, colour=in_colour), recipe) for t in (0, interval)]
-    given, skew = (round(share * interval * rng.normal(1, 0.03)) for share in (exposure, readout))
+    given, skew = (round(share * interval * rng.normal(1, 0.02)) for share in (exposure, readout))
     meter = ShutterMeter()
     if patches := sample(keyframes[0], keyframes[1], events):
         meter.add(patches, (given, given), skew)
     # The stream has many pairs from which to find the lag.
-    measured = Shutter(given, skew, round(meter.shutter.lag * rng.uniform(0.6, 1.1)))
+    measured = Shutter(given, skew, round(meter.shutter.lag * rng.uniform(0.8, 1.1)))
     truth = _as_wanted(rig.frame(interval, colour=in_colour, sharp=True), recipe)
     usable = events if meter.response.is_usable else Events.none()
-    return Example(keyframes, usable, truth, interval, None, measured, meter.response)
+    darker, brighter = (_LARGER_STEPS * step for step in (meter.response.darker, meter.response.brighter))
+    response = replace(meter.response, darker=darker, brighter=brighter)
+    return Example(keyframes, usable, truth, interval, None, measured, response)
 
 
 def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.cbmnet import Cbmnet
@@ -15,6 +16,7 @@ from evfi_ros.networks.layers import enlarge, shrink
 from evfi_ros.networks.realtime.constants import CELL
 
 _NOISE_FLOOR = (0.7 / 255) ** 2
+_BLOCK = 8
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
@@ -24,7 +26,25 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 def realtime(network: Network, batch: Tensors) -> Tensor:
     """Minus PSNR, in effect; with smaller terms for the flows, the event integral and the expected error."""
-    made, truth, valid = network(batch), batch["truth"], batch["valid"]
+    return _picture_loss(network(batch), batch).mean()
+
+
+def _detail(image: Tensor) -> Tensor:
+    """Return how much neighbouring pixels differ, in blocks."""
+    grey = functional.pad(image.mean(dim=1, keepdim=True), (0, 1, 0, 1), mode="replicate")
+    slopes = grey.diff(dim=2)[..., :-1].square() + grey.diff(dim=3)[:, :, :-1].square()
+    return (shrink(slopes, _BLOCK) + _NOISE_FLOOR).sqrt()
+
+
+def deblur(network: Network, batch: Tensors) -> Tensor:
+    """That of `realtime`, and as much detail as the truth has: PSNR alone would leave every doubtful edge soft."""
+    made, valid, wanted = network(batch), shrink(batch["valid"], _BLOCK), _detail(batch["truth"])
+    missing = masked_mean((_detail(made["image"].clamp(0, 1)) - wanted).abs(), valid) / masked_mean(wanted, valid)
+    return (_picture_loss(made, batch) + 1.5 * missing).mean()
+
+
+def _picture_loss(made: Tensors, batch: Tensors) -> Tensor:
+    truth, valid = batch["truth"], batch["valid"]
     error = made["image"] - truth
     # Overshooting white or black costs nothing, because the stream clips it.
     error = error * ~(((truth >= 1) & (error > 0)) | ((truth <= 0) & (error < 0)))
@@ -42,7 +62,7 @@ def realtime(network: Network, batch: Tensors) -> Tensor:
             squares = (flow - shrink(batch["true_flows"].flatten(1, 2), cell // CELL)).square()
             distance = (squares[:, 0::2] + squares[:, 1::2] + 0.01).sqrt()
             loss = loss + 0.1 * masked_mean(torch.log1p(distance), shrink(valid, cell))
-    return loss.mean()
+    return loss
 
 
 def l1(network: Network, batch: Tensors) -> Tensor:
@@ -83,5 +103,5 @@ def cbmnet_synthesis(network: Network, batch: Tensors) -> Tensor:
 
 
 LOSSES: dict[str, Callable[[Network, Tensors], Tensor]] = {
-    loss.__name__: loss for loss in (realtime, l1, cbmnet_flow, cbmnet_synthesis)
+    loss.__name__: loss for loss in (realtime, deblur, l1, cbmnet_flow, cbmnet_synthesis)
 }

@@ -22,7 +22,8 @@ from evfi_ros.engines.cache import cache_key
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
 from evfi_ros.recordings.base import Recording, Selection
-from evfi_ros.recordings.folders import OURS, FrameFolder
+from evfi_ros.recordings.datasets import OURS
+from evfi_ros.recordings.folders import FrameFolder
 from evfi_ros.recordings.formats import find_recordings, open_recording, writing
 from evfi_ros.stream.intervals import intervals
 from evfi_ros.stream.models.base import Model
@@ -44,15 +45,20 @@ Part = tuple[FrameFolder, range]
 def open_sequences(paths: Sequence[Path], selection: Selection, settings: Settings, scratch: Path) -> list[FrameFolder]:
     """Return the recordings below `paths`. Those that can only be streamed are first unpacked into `scratch`."""
     sequences = []
-    for path in (found for given in paths for found in find_recordings(given)):
+    for path in (found for given in paths for found in find_recordings(given, selection)):
         recording = open_recording(path, selection)
-        if isinstance(recording, FrameFolder) and selection == Selection() and settings == Settings():
+        if (
+            isinstance(recording, FrameFolder)
+            and recording.by_interval
+            and selection == Selection()
+            and settings == Settings()
+        ):
             sequences.append(recording)
             continue
         unpacked = scratch / f"{path.stem}-{cache_key(path.resolve(), path.stat().st_mtime, selection, settings)[:8]}"
         if not (unpacked / _DONE).exists():
             _log.info("unpacking %s", path)
-            _unpack(recording, settings, unpacked)
+            _unpack(recording, recording.with_own_settings(settings), unpacked)
         with blame(path):
             runs = sorted(unpacked.glob("run_*"))
             sequences += (FrameFolder(run, Selection(), OURS) for run in runs)

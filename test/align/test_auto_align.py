@@ -69,7 +69,7 @@ def test_calibrate_and_auto_align_bring_the_score_back(evfi, tmp_path, size, pla
     evfi("calibrate", save(tmp_path / "rig.npz", items), "-o", "rig.yaml")
     found, events = CalibrationFile("rig.yaml").for_sizes(size, SIZE), events_of(items)[::50]
     points = np.c_[events.x, events.y].astype(float)
-    assert np.linalg.norm(transform(found.homography, points) - transform(truth, points), axis=1).max() < 1
+    assert np.linalg.norm(found.frame_pixels(points) - transform(truth, points), axis=1).max() < 1
     assert (found.inverted, found.time_offset) == (inverted, pytest.approx(own_offset() - lag / 1000, abs=0.001))
     assert cv2.imread("rig.png").shape[1] > 2 * SIZE[0]
     assert second_half(items, calibration="rig.yaml") > aligned_score() - 0.5

@@ -112,7 +112,7 @@ def test_a_pair_of_camera_info_files(tmp_path):
         ("homography: [1,0,0,0,1,0,0,0,1]\ntime_ofset: 1", "unknown key time_ofset"),
         ("homography: [1,0,0,0,1,0,0,0,1]\ntime_offset: 0,5", "time_offset must be"),
         ("homography: [1,0,0,0,1,0,0,0,1]\nframe_size: [640, 480]", "frames of 640x480, not 64x48 and 96x64"),
-        ("format: 2\nhomography: []", "newer"),
+        ("format: 3\nhomography: []", "newer"),
         ("name: rig", "is not a calibration"),
     ],
 )

@@ -14,7 +14,7 @@ from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.recordings.image_messages import IMAGE
 from evfi_ros.recordings.video import read_video
 
-from support.clips import MS, assert_same_frames, events_of, frames_of, save, simulated
+from support.clips import MS, assert_same_frames, blurring_rig, events_of, frames_of, save, simulated
 from support.wire import STORES, camera_info, evt3_words, image, packet, serialized, write_bag
 
 HOST = 1_700_000_000 * 10**9
@@ -117,8 +117,11 @@ def test_separate_clocks_are_fitted_offline(tmp_path):
 
 def test_several_topics_are_listed_and_one_can_be_chosen(evfi, tmp_path):
     rig_bag(tmp_path / "in", cameras=("/left", "/right"))
-    assert "--image-topic with one of /left/image_raw" in evfi("info", "in", fails=True)
-    assert "/right/image_raw" in evfi("info", "in", "--image-topic", "/rihgt", fails=True)
+    assert "--image-topic with one of /left/image_raw" in evfi("interpolate", "in", "-o", "a.npz", fails=True)
+    report = evfi("info", "in")
+    assert "one of /left/image_raw, /right/image_raw; this report is for /left/image_raw" in report
+    assert report.endswith("evfi interpolate in --image-topic /left/image_raw -o in_fast.mp4\n")
+    assert "/right/image_raw" in evfi("info", "in", "--image-topic", "/rihgt")
     assert "5, 96x64 grey, 8 bit, 25.00 Hz" in evfi("info", "in", "--image-topic", "left/image_raw")
 
 
@@ -162,7 +165,6 @@ def test_nothing_is_overwritten_or_left_half_written(evfi, tmp_path):
         ("eval in.npz --skip 9", "too few frames"),
         ("export -o a.onnx --size 60000x60000", "outside the limit"),
         ("calibrate in.npz -o a.yaml --factor 8", "Unknown option"),
-        ("calibrate in.npz -o a.yaml --calibration b.yaml", "Unknown option"),
         ("eval in.npz --rate 100", "Unknown option"),
         ("export --crop 0,0,8,8", "Unknown option"),
         ("simulate -o a.npz --threshold 0", "threshold"),
@@ -251,3 +253,14 @@ def test_the_example_script_runs(tmp_path):
     recording = save(tmp_path / "a.npz", simulated())
     lines = subprocess.check_output([sys.executable, script, recording], text=True).splitlines()
     assert [line.split()[2] for line in lines] == ["camera", "made", "made", "made"] * 4 + ["camera"]
+
+
+def test_blur_is_named_taken_out_and_scored(evfi, tmp_path):
+    items = list(blurring_rig(0.03, 0.01).record(25, 9))
+    save(tmp_path / "in.npz", items)
+    assert "deblur takes that out" in evfi("info", "in.npz")
+    evfi("interpolate", "in.npz", "-o", "out.npz", "--deblur", "--factor", 1)
+    detail = [np.abs(np.diff(frames_of(x)[4].image.astype(int))).mean() for x in (items, list(read("out.npz")))]
+    assert detail[1] > 1.2 * detail[0]
+    scores = json.loads(evfi("eval", "in.npz", "--task", "deblur", "--json"))["sequences"]["in.npz"]["scores"]
+    assert scores["deblur"]["matches"] > scores["camera"]["matches"]

@@ -5,14 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from evfi_ros import Frame, read
+from evfi_ros import Events, Frame, Interpolator, read
 
 from support.clips import MS, events_of, frames_of
 from support.scenes import film, psnr_by_second, shake
 
 FAULTS = {
-    "microseconds": (lambda e: {"t": e.t // 1000}, "seem to be in microseconds"),
-    "polarity 1 and 2": (lambda e: {"p": e.p + 1}, "darker must be 0 or -1"),
     "a larger sensor": (lambda e: {"x": 2 * e.x, "y": 2 * e.y}, "lie outside the frames"),
     "a silence": (lambda e: dict(zip("txyp", e[abs(e.t - 800 * MS) > 400 * MS].columns, strict=True)), "0.8 s the"),
     "noise": (lambda e: {"x": np.random.default_rng(0).permutation(e.x)}, "they do not match the frames"),
@@ -38,12 +36,30 @@ def test_good_events_get_no_warning(evfi, caplog):
     assert "WARNING" not in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda e: {"t": e.t // 1000}, "seem to be in microseconds"),
+        (lambda e: {"p": e.p + 1}, "darker must be 0 or -1"),
+    ],
+)
+def test_a_reader_puts_units_and_polarities_right_and_a_stream_names_them(evfi, caplog, change, cause):
+    write()
+    clean = score(evfi)[0]
+    write(change)
+    assert score(evfi)[0] == pytest.approx(clean, abs=0.05)
+    events = events_of(items := film(shake, 1.6))
+    spoiled = Events(**dict(zip("txyp", events.columns, strict=True)) | change(events))
+    list(Interpolator(factor=2).run([spoiled, *frames_of(items)]))
+    assert cause in caplog.text
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_every_command_names_the_same_cause(evfi, caplog, fault):
     change, cause = FAULTS[fault]
     write(change)
     assert cause in evfi("info", "in.npz")
-    share = {"microseconds": 2, "a silence": 50}.get(fault, 100)
+    share = 50 if fault == "a silence" else 100
     assert f"events were used in {share}% of" in score(evfi)[1]
     assert cause in caplog.text
     assert cause in "".join(json.loads(evfi("eval", "in.npz", "--json"))["sequences"]["in.npz"]["notes"])

@@ -12,6 +12,7 @@ from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
 from evfi_ros.engines.graphs import fix_shapes, half_precision, split
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.shipped import MODELS
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 
@@ -30,6 +31,14 @@ def test_the_shipped_graphs_are_the_shipped_weights(mode, size, colour):
     pytest.importorskip("torch")
     wanted = spec(size, colour=colour, mode=mode)
     assert compare(backends.onnxruntime_cpu(wanted), backends.torch_eager(wanted), wanted.probe) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "colour"), [((100, 70), False), ((33, 210), True)])
+def test_every_cpu_backend_restores_alike(size, colour):
+    wanted = spec(size, colour=colour, weights=MODELS / "deblur.safetensors")
+    assert compare(backends.numba_cpu(wanted), graph := backends.onnxruntime_cpu(wanted), wanted.probe) < 1e-5
+    pytest.importorskip("torch")
+    assert compare(graph, backends.torch_eager(wanted), wanted.probe) < 1e-5
 
 
 def test_the_check_catches_a_sampler_that_takes_the_nearest_pixel():
@@ -55,16 +64,16 @@ def test_half_precision_keeps_grids_in_fp32_and_passes_the_check(monkeypatch):
     assert compare(backends.onnxruntime_cpu(wanted), reference, wanted.probe) < 5e-4
 
 
-@pytest.mark.parametrize("name", ["interpolate", "predict", *SIZES])
+@pytest.mark.parametrize("name", ["interpolate", "deblur", *SIZES])
 def test_tensorrt_compiles_every_model(request, name):
     if not os.environ.get("CI"):
         pytest.importorskip("tensorrt_rtx")
     if name in SIZES:
         wanted = spec(SIZES[name], colour=True, weights=request.getfixturevalue("oracle")(name)["weights"])
     else:
-        wanted = spec((346, 260), mode=name)
+        wanted = spec((346, 260), weights=MODELS / "deblur.safetensors" if name == "deblur" else None)
     plans = safetensors.numpy.load(tensorrt_engine.compile_plans(wanted.graph, wanted.probe, capability=86))
-    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw", *["estimate"] * (name not in SIZES)})
+    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw", *["estimate"] * (name == "interpolate")})
     assert all(plan.size > 100_000 for plan in plans.values())
 
 

@@ -16,7 +16,8 @@ from std_msgs.msg import String
 from evfi_ros import Events, Frame, Interpolator, read
 from evfi_ros.ros.receiver import Receiver
 
-from support.clips import MS, assert_same_frames, frames_of, simulated
+from support import event_files
+from support.clips import MS, assert_same_frames, blurring_rig, events_of, frames_of, simulated
 from support.ros import BEST_EFFORT, PATIENT, image_message, stamp_of, until
 
 
@@ -73,7 +74,7 @@ def test_the_header_encoding_and_camera_info_are_kept(peer):
 
 
 def test_it_finds_other_message_types_and_qos(peer):
-    dvs = pytest.importorskip("dvs_msgs.msg")
+    dvs = pytest.importorskip("other_maker_msgs.msg")
     frames = peer.collect_frames()
     peer.run("evfi_node", **PATIENT)
     peer.camera(images=CompressedImage, events=dvs.EventArray, image_qos=BEST_EFFORT)
@@ -273,3 +274,33 @@ def test_an_error_on_a_topics_thread_is_reported_and_the_topic_goes_on(peer):
     until(lambda: words.publish(String()) or taken)
     receiver.close()
     assert [type(error) for error in errors] == [ZeroDivisionError]
+
+
+def test_the_player_joins_pictures_and_an_event_file(peer, tmp_path):
+    items = closed([replace(item, t=item.t // 1000 * 1000) for item in simulated(3)])
+    for frame in frames_of(items):
+        cv2.imwrite(str(tmp_path / f"{frame.t}.png"), frame.image)
+    events = event_files.raw(tmp_path / "a.raw", events_of(items), (96, 64))
+    frames = peer.collect_frames()
+    peer.run("evfi_node", auto_align=False, **PATIENT)
+    peer.report()
+    peer.run("evfi_player", recording=tmp_path, events=events)
+    until(lambda: len(frames) == 9)
+    assert_same_frames(frames, list(Interpolator(auto_align=False).run(items)))
+
+
+def test_deblur_is_switched_on_while_the_node_runs(peer):
+    frames, items = peer.collect_frames(), list(blurring_rig(0.03, 0.01).record(25, 26))
+    peer.run("evfi_node", factor=2, **PATIENT)
+    peer.camera()
+    peer.send(items[:18], size=(160, 120))
+    until(lambda: "deblur takes that out" in peer.report()[1]["blur"])
+    assert float(peer.report()[1]["exposure_ms"]) == pytest.approx(30, abs=6)
+    assert peer.set("deblur", True)
+    for start in range(18, len(items), 4):
+        peer.send(items[start : start + 4], size=(160, 120))
+        time.sleep(0.3)
+    until(lambda: frames[-1].t >= 960 * MS)
+    camera = {frame.t: frame.image for frame in frames_of(items)}
+    is_unchanged = [np.array_equal(frame.image, camera[frame.t]) for frame in frames if frame.t in camera]
+    assert is_unchanged[:8] + is_unchanged[-1:] == [True] * 8 + [False]

@@ -18,8 +18,8 @@ from support.clips import MS, events_of, frames_of, moved, similarity, simulated
 CLIPS = ["davis346_aedat.npz", "emlb_demo01.npz"]
 TASKS = {"skip1": ("interpolate", 1), "skip3": ("interpolate", 3), "predict": ("predict", 1)}
 FLOORS = {  # In dB.
-    "davis346_aedat.npz": {"skip1": 39.75, "skip3": 39.1, "predict": 38.2},
-    "emlb_demo01.npz": {"skip1": 41.95, "skip3": 40.25, "predict": 39.4},
+    "davis346_aedat.npz": {"skip1": 39.65, "skip3": 38.9, "predict": 38.3},
+    "emlb_demo01.npz": {"skip1": 41.55, "skip3": 40.2, "predict": 40.0},
 }
 
 

@@ -14,7 +14,10 @@ from evfi_ros.align.geometry import transform
 from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.recordings.base import merged
 from evfi_ros.recordings.formats import output_format, writing
-from evfi_ros.simulation.showcase import showcase
+from evfi_ros.simulation.event_camera import EventSensor
+from evfi_ros.simulation.frame_camera import FrameSensor
+from evfi_ros.simulation.rig import Rig
+from evfi_ros.simulation.showcase import showcase, showcase_scene
 
 MS = 1_000_000
 
@@ -88,3 +91,10 @@ def save(path, items):
         for item in items:
             write(item)
     return path
+
+
+def blurring_rig(exposure, readout, *, gamma=2.0, size=(160, 120)):
+    """Return cameras that shake by about ten pixels between frames at 25 Hz."""
+    scene = showcase_scene(size, speed=2.5, shake=2.5, objects=1)
+    sensor = FrameSensor(exposure=exposure, readout=readout, gamma=gamma)
+    return Rig(scene, EventSensor(), sensor, np.random.default_rng(0))

@@ -11,7 +11,17 @@ from torch.nn import functional
 
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.layers import conv, repeat, shrink
-from evfi_ros.networks.realtime.constants import BINS, CELL, DARK, ERROR_GROWTH, FIELD, LOG_ERROR, SUMMARY, TRUST
+from evfi_ros.networks.realtime.constants import (
+    BINS,
+    CELL,
+    DARK,
+    ERROR_GROWTH,
+    FIELD,
+    LOG_ERROR,
+    SHARPENING,
+    SUMMARY,
+    TRUST,
+)
 from evfi_ros.networks.realtime.contrast import ContrastFit, perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
 from evfi_ros.networks.realtime.motion import COARSEST, MotionStep, MotionSteps, Plan
@@ -43,6 +53,11 @@ def channel_mask(index: int, count: int, like: Tensor) -> Tensor:
     """Return 1 for `count` of the field's channels from `index`, and 0 for the others."""
     channels = torch.arange(FIELD, device=like.device).view(1, -1, 1, 1)
     return ((channels >= index) & (channels < index + count)).float()
+
+
+def for_full_size(field: Tensor, reduction: Tensor) -> Tensor:
+    """Sharpening undoes a bilinear warp's blur, which at full size is a smaller part of a working pixel."""
+    return field * (1 + (1 / (reduction * reduction) - 1) * channel_mask(SHARPENING, 1, field))
 
 
 class RealtimeMode(Network):
@@ -145,7 +160,7 @@ class RealtimeMode(Network):
             field = field + carry(inputs["other_field"], inputs["other_carry"])[0]
         reduction, white = inputs["facts"][:, 6:].split(1, dim=1)
         guide = self._guide(inputs, inputs["since"], inputs["bins"], phase, inputs["retime"])
-        mixed = mix(inputs["pair_1"], guide, inputs["misfit"], field, phase)
+        mixed = mix(inputs["pair_1"], guide, inputs["misfit"], for_full_size(field, reduction), phase)
         level = inputs["unit"] * white
         figures = torch.cat([phase, reduction, level, white], dim=1)
         (image,) = render(inputs["first"], inputs["second"], field, *mixed, figures)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from evfi_ros.engines.base import Feed
@@ -11,7 +12,7 @@ from evfi_ros.events.sums import without_hot_pixels
 from evfi_ros.items import Array, Events
 from evfi_ros.shutter.integral import double_integral
 from evfi_ros.stream.interval import Interval
-from evfi_ros.stream.models.first_flow import first_flow
+from evfi_ros.stream.models.first_flow import first_flow, pixel_grid
 from evfi_ros.stream.models.reduced import ReducedModel, figures
 
 _MOST_LOG_GAIN = 3
@@ -19,15 +20,22 @@ _ENDS = 0.7  # Of the blur's length: how far apart the two places are from which
 
 
 class DeblurModel(ReducedModel):
-    """It takes the events on the keyframes' own pixels. The first keyframe only shows how the scene moves."""
+    """It takes the events on the keyframes' own pixels. The first, earlier or later, shows how the scene moves."""
+
+    can_predict = True
+
+    def speed(self, interval: Interval, grey: Array) -> Array:
+        """Return how each cell of the second keyframe moves (x, y), in working pixels a nanosecond."""
+        first, second = interval.keyframes
+        return first_flow(grey, predicts=True) / np.float32(second.t - first.t or 1)
 
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
         (before, frame), shutter, response = interval.keyframes, interval.shutter, interval.response
-        shape, duration = self.working_shape(interval), max(frame.t - before.t, 1)
+        shape, duration = self.working_shape(interval), max(abs(frame.t - before.t), 1)
 
         def from_pictures() -> Feed:
             feed = self.keyframe_inputs(interval)
-            speed = first_flow(feed["grey"][0], predicts=True) / np.float32(duration)
+            speed = self.speed(interval, feed["grey"][0])
             rows = shutter.row_times(frame.size[1])[:: 4 * interval.reduction]
             late = np.pad(rows[: speed.shape[1]], (0, max(speed.shape[1] - len(rows), 0)), "edge")
             motion = np.concatenate([speed * (_ENDS * shutter.exposure), speed * late[:, None]], dtype=np.float32)
@@ -39,9 +47,16 @@ class DeblurModel(ReducedModel):
             log_gain: Array = np.clip(maps.log_gain, -_MOST_LOG_GAIN, _MOST_LOG_GAIN) * (activity > 0)
             step, middle = response.step, frame.t + shutter.lag
             span = middle - shutter.reach, middle + shutter.reach + 1
-            faults = silence(events, *span, (min(before.t, span[0]), span[1])), flicker(events, *span)
+            faults = silence(events, *span, (span[0] - duration // 8, span[1])), flicker(events, *span)
             times = shutter.exposure / duration, abs(shutter.readout) / duration
-            facts = *times, *faults, response.match, response.gamma - 1.5, np.log(step / 0.2), response.dark
+            facts = (
+                *times,
+                *faults,
+                np.log10(max(response.misfit, 1e-3)) + 1.5,
+                response.gamma - 1.5,
+                np.log(step / 0.2),
+                response.dark,
+            )
             steps = response.darker, response.brighter
             return {
                 "log_gain": log_gain[None, None],
@@ -53,7 +68,24 @@ class DeblurModel(ReducedModel):
             }
 
         of_events, of_pictures = threads.map(lambda work: work(), [from_events, from_pictures])
-        return of_pictures | of_events
+        interval.inputs = of_pictures | of_events
+        return interval.inputs
 
     def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
         return {}
+
+    def expected_error(self, interval: Interval, error: Array) -> Array:
+        """Where the picture moves and events do not show it, the blur stays. The network takes that for stillness."""
+        inputs, size = interval.inputs, error.shape[:1:-1]
+        grey, activity = inputs["grey"][0, 0], inputs["marks"][0, 1]
+        travel, bend = (cv2.resize(x.transpose(1, 2, 0), grey.shape[::-1]) for x in np.split(inputs["motion"][0], 2))
+        places = pixel_grid(*grey.shape) + bend
+        ends = [
+            cv2.remap(grey, places + side * travel, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            for side in (-0.5, 0.5)
+        ]
+        blur, shown = (
+            cv2.blur(cv2.resize(x, size, interpolation=cv2.INTER_AREA), (3, 3))
+            for x in ((abs(ends[0] - grey) + abs(ends[1] - grey)) / 2, activity * grey)
+        )
+        return super().expected_error(interval, np.maximum(error, (blur - 2 * shown) * interval.keyframes[1].white))

@@ -24,7 +24,7 @@ def first_flow(pair: Array, *, predicts: bool) -> Array:
     small = cv2.resize(pair.reshape(-1, pair.shape[2]), (width, 2 * height), interpolation=cv2.INTER_AREA)
     first, second = cv2.convertScaleAbs(small, alpha=255 / max(float(small.max()), 0.01)).reshape(2, height, width)
     source, target = (second, first) if predicts else (first, second)
-    flow, grid = _search(source, target), _grid(height, width)
+    flow, grid = _search(source, target), pixel_grid(height, width)
 
     # Patches drag the still background along with what moves before it.
     moved, still = (
@@ -53,5 +53,5 @@ def _sample(maps: Array, places: Array) -> Array:
 
 
 @lru_cache(4)
-def _grid(height: int, width: int) -> Array:
+def pixel_grid(height: int, width: int) -> Array:
     return pixel_centres((width, height)).astype(np.float32).reshape(height, width, 2)

@@ -48,6 +48,7 @@ class RealtimeModel(ReducedModel):
         (first, second), reduction = interval.keyframes, interval.reduction
         shape, duration = self.working_shape(interval), max(second.t - first.t, 1)
         interval.sums = sums = EventSums(first.t, duration, first.size, reduction, shape, interval.routing)
+        sums.later_routing = interval.later_routing or interval.routing
         span, extent, predicts = (first.t, second.t), self.extent(interval), self.mode == "predict"
 
         def from_pictures() -> Feed:
