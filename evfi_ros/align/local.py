@@ -74,6 +74,11 @@ class LocalSearch:
     def has_baseline(self) -> bool:
         return self._axis is not None
 
+    @property
+    def unmoved(self) -> Located:
+        shifts = np.zeros_like(self.places[::POOL, ::POOL])
+        return Located(shifts, shifts[..., 0].copy())
+
     def sums(self, evidence: Evidence, lag: float, shutter: Shutter) -> Array:
         """Return each cell's brighter minus darker events, weighed as the two frames' exposures feel them."""
         late = (self.places[..., 1] * (self.frame_cell / self.frame_size[1]) - 0.5).clip(-0.5, 0.5) * shutter.readout

@@ -108,11 +108,8 @@ def _geometry(
     if given and start and given.shares_pixels and plain.homography is start.homography and plain.match >= LEAST_MATCH:
         return given, plain.is_clear
     flat = Calibration(plain.homography, inverted=plain.correlation < 0)
-    starts, lag = (
-        [each for each in (given, flat if plain.is_clear else None) if each],
-        plain.lag if plain.is_clear else lag,
-    )
-    fit = find_rig(evidence, event_size, starts, lag, Shutter())
+    starts = [each for each in (given, flat if plain.is_clear else None) if each]
+    fit = find_rig(evidence, event_size, starts, plain.lag if plain.is_clear else lag, Shutter())
     if not fit.is_clear:
         return (flat, True) if plain.is_clear else (given or flat, False)
     # Blur and skew have been in the way so far. A camera_info may be that of pictures that have since been rectified.

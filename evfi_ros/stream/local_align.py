@@ -8,7 +8,7 @@ from statistics import mean
 
 import numpy as np
 
-from evfi_ros.align.evidence import Evidence
+from evfi_ros.align.evidence import LIVELY, Evidence
 from evfi_ros.align.local import POOL, STEADY_DEPTH, LocalSearch, Located
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.items import Array
@@ -18,6 +18,7 @@ from evfi_ros.stream.models.deblur import DeblurModel
 from evfi_ros.stream.ordering import Keyframe, Ordering
 
 AT_THE_END, AFTERWARDS = 0.5, 1.0  # Intervals from the middle of the one that was searched.
+_FEWEST_EVENTS = 200
 _KEPT = 2  # Intervals besides the newest. Measuring the shutter looks back that far.
 
 
@@ -30,7 +31,13 @@ class LocalMaps:
     """
 
     def __init__(
-        self, ordering: Ordering, search: LocalSearch, first: Keyframe, second: Keyframe, shutter: Shutter
+        self,
+        ordering: Ordering,
+        search: LocalSearch,
+        first: Keyframe,
+        second: Keyframe,
+        shutter: Shutter,
+        before: LocalMaps | None,
     ) -> None:
         self._alignment, self._search, self._frames = ordering.alignment, search, [first.shown, second.shown]
         assert ordering.alignment.pixel_map is not None
@@ -39,7 +46,10 @@ class LocalMaps:
         events = ordering.ring.between(start - shutter.reach, end + shutter.reach)
         evidence = Evidence(first.original.image, second.original.image, start, end, events, second.shown.white)
         self.pixel_map.enlist(events)
-        self._located = search.locate(evidence, 0, shutter)
+        # Noise alone would put events anywhere, and a prediction would go on with that when motion begins.
+        is_telling = len(events) >= _FEWEST_EVENTS and evidence.liveliness >= LIVELY / 10
+        unchanged = before._located if before else search.unmoved
+        self._located: Located = search.locate(evidence, 0, shutter) if is_telling else unchanged
         self.depth = self.usual_depth = float(np.median(self._located.nearness))
         self._maps: dict[float, PixelMap] = {}
 
@@ -94,11 +104,13 @@ class LocalAlign:
         if search is None or (search.calibration, search.event_size, search.frame_size) != (calibration, *sizes):
             search = self._search = LocalSearch(calibration, *sizes)
             self._depths.clear()
+            self._maps.clear()
         # What was found under another lag has made up for some of that.
         source, key = (alignment.pixel_map, alignment.total_offset), (first, second)
         if key not in self._maps or self._maps[key][0] != source:
             self._maps = dict(list(self._maps.items())[-_KEPT:])
-            maps = LocalMaps(self._ordering, search, first, second, shutter)
+            before = next((maps for _, maps in reversed(self._maps.values())), None)
+            maps = LocalMaps(self._ordering, search, first, second, shutter, before)
             self._depths.append(maps.depth)
             self._maps[key], maps.usual_depth = (source, maps), mean(self._depths)
         return self._maps[key][1]

@@ -88,10 +88,15 @@ class ShutterWatch:
         index = keyframes.index(self._latest)
         return keyframes[min(max(index + max(self._spacing - self._since, 1) - 3, 0), index)].t
 
+    @property
+    def _unseen(self) -> int:
+        """The index of the first keyframe that has not been looked at."""
+        keyframes = self._ordering.keyframes
+        return keyframes.index(self._latest) + 1 if self._latest and self._latest in keyframes else 0
+
     def observe(self, known_until: int, *, may_look: bool = True, ending: bool = False) -> None:
         ordering, keyframes = self._ordering, self._ordering.keyframes
-        start = keyframes.index(self._latest) + 1 if self._latest and self._latest in keyframes else 0
-        for index in range(start, ordering.index_at(known_until) + 1):
+        for index in range(self._unseen, ordering.index_at(known_until) + 1):
             if not (ending or ordering.has_events_until(keyframes[index].t)):
                 return
             self._latest, self._since = keyframes[index], self._since + 1
@@ -102,8 +107,8 @@ class ShutterWatch:
 
     def has_begun(self) -> bool:
         """Measure the first pair ahead of its turn, and return whether that has been possible."""
-        if not self._looks and len(keyframes := self._ordering.keyframes) > 2:
-            self.observe(keyframes[2].t)
+        if not self._looks and (index := max(self._unseen, 2)) < len(keyframes := self._ordering.keyframes):
+            self.observe(keyframes[index].t)
         return bool(self._looks)
 
     def _follow_alignment(self) -> None:

@@ -92,6 +92,15 @@ def test_the_expected_error_is_raised_where_only_the_frame_camera_sees(tmp_path)
     assert list(stream.run(filmed((-7, 0))[1]))[-2].confidence[:, -3:].min() > 0.02 * 255
 
 
+def test_a_still_scenes_noise_moves_no_events(tmp_path):
+    rng, picture = np.random.default_rng(0), frames_of(filmed()[1])[0]
+    noise = Events(np.arange(3000) * 40_000, *(rng.integers(top, size=3000) for top in (*SIZE, 2)))
+    stream = Interpolator(calibration=camchain(tmp_path, (5, 0)))
+    for item in (picture, noise, replace(picture, t=40 * MS)):
+        stream.push(item)
+    assert stream.shutter.local_maps(*stream.ordering.keyframes[-2:]).at() is stream.alignment.pixel_map
+
+
 def test_shifted_events_keep_their_weight_and_those_that_leave_the_picture_go():
     pixel_map = PixelMap(Calibration(np.diag([0.5, 0.5, 1])), (16, 16), View.of((8, 8)))
     y, x = np.divmod(np.arange(256), 16)
@@ -143,9 +152,8 @@ def test_calibrate_writes_nothing_that_does_not_help(evfi, tmp_path):
     """The events are right in the intervals that are fitted, and bunched in those that check the fit."""
     items = filmed()[1]
     events = events_of(items)
-    events = replace(
-        events, t=events.t // (80 * MS) * 80 * MS + np.where(events.t // (80 * MS) % 2, 79 * MS, events.t % (80 * MS))
-    )
+    phase = events.t % (200 * MS)
+    events = replace(events, t=events.t + np.where(phase >= 120 * MS, 200 * MS - 1 - phase, 0))
     spoiled = save(tmp_path / "rig.npz", list(merged(iter(frames_of(items)), iter([events]))))
     assert "record a few seconds" in evfi("calibrate", spoiled, "-o", "rig.yaml", fails=True)
     assert not Path("rig.yaml").exists()

@@ -189,13 +189,13 @@ def test_very_narrow_pictures(evfi, tmp_path, size):
     rng = np.random.default_rng(0)
     np.savez(
         "in.npz",
-        frames=rng.integers(256, size=(5, *size[::-1]), dtype=np.uint8),
-        frame_t=np.arange(5) * 40 * MS,
-        t=np.arange(2000) * 110_000,
+        frames=rng.integers(256, size=(7, *size[::-1]), dtype=np.uint8),
+        frame_t=np.arange(7) * 40 * MS,
+        t=np.arange(2000) * 150_000,
         **{name: rng.integers(top, size=2000) for name, top in zip("xyp", (*size, 2), strict=True)},
     )
-    assert "9 frames" in evfi("interpolate", "in.npz", "-o", "out.mp4", "--factor", 2)
-    assert json.loads(evfi("eval", "in.npz", "--json"))["overall"]["frames"] == 2
+    assert "13 frames" in evfi("interpolate", "in.npz", "-o", "out.mp4", "--factor", 2)
+    assert json.loads(evfi("eval", "in.npz", "--json"))["overall"]["frames"] == 3
     assert "too little motion" in evfi("calibrate", "in.npz", "-o", "a.yaml", fails=True)
 
 

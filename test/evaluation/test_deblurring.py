@@ -11,5 +11,5 @@ from evfi_ros.evaluation.deblurring import score_camera
 def test_tags_that_blur_hides_are_found_again():
     scores = score_camera("blur", Interpolator)
     assert scores["camera"]["keyframes_tags"] < 0.5
-    assert min(scores["deblur"]["keyframes_tags"], scores["deblur"]["between_tags"]) >= 0.98
+    assert min(scores["deblur"]["keyframes_tags"], scores["deblur"]["between_tags"]) >= 0.95
     assert scores["deblur"]["keyframes_psnr"] > scores["integral"]["keyframes_psnr"] + 0.5

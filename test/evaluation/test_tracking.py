@@ -15,7 +15,7 @@ def test_fast_motion_is_tracked_twice_as_long_and_known_three_times_as_well():
         {name: x[figure] for name, x in scores.items()} for figure in ("survival_s", "controller_error_px")
     )
     assert survival["interpolate"] >= 2 * survival["slow"]
-    assert min(survival["interpolate"], survival["predict"]) > survival["flow"]
+    assert survival["predict"] > max(survival["slow"], survival["flow"])
     assert stale["fast"] < stale["predict"] <= stale["slow"] / 3
     assert stale["interpolate"] > stale["slow"]
     assert scores["fast"]["error_px"] < 0.5

@@ -83,9 +83,8 @@ def test_start_seeks(tmp_path, monkeypatch, name):
 def test_memory_is_flat_at_ten_times_the_length(tmp_path, name):
     peaks = []
     for laps in (1, 10):
-        path = written(
-            tmp_path, name, Events.join([replace(LONG, t=LONG.t + 3000 * MS * i) for i in range(laps)]), SIZE
-        )
+        (folder := tmp_path / str(laps)).mkdir()
+        path = written(folder, name, Events.join([replace(LONG, t=LONG.t + 3000 * MS * i) for i in range(laps)]), SIZE)
         next(read(path))
         tracemalloc.start()
         assert sum(map(len, read(path))) == laps * len(LONG)

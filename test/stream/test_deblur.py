@@ -11,6 +11,7 @@ from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.items import TRIGGER
 from evfi_ros.recordings.base import merged
 from evfi_ros.shipped import MODELS
+from evfi_ros.stream.synthesizer import Budget
 
 from support.clips import MS, assert_same_frames, blurring_rig, events_of, frames_of
 from support.scenes import film, shake
@@ -120,6 +121,15 @@ def test_it_changes_while_the_stream_runs():
     is_changed = [not np.array_equal(x.image, camera[x.t].image) for x in frames if not x.synthesized]
     assert is_changed[:3] + is_changed[7:] == [False] * 3 + [True] * 4 + [False]
     assert scores(rig, frames[:41], since=280 * MS)[0] > scores(rig, list(camera.values())[:11], since=280 * MS)[0] + 3
+
+
+def test_it_goes_on_after_a_start_with_no_time_to_measure():
+    items, stream = filmed(BLUR)[1], Interpolator(deblur=True)
+    stream.budget = Budget(effort=0)
+    for item in items[:8]:
+        stream.push(item)
+    stream.budget = Budget()
+    assert [frame for item in items[8:] for frame in stream.push(item)][-1].t >= 400 * MS
 
 
 def test_a_prediction_stream_gives_a_keyframe_as_soon_as_its_exposures_events_are_in():

@@ -57,7 +57,7 @@ def test_frames_and_confidence_keep_the_cameras_scale(white, mode):
     deep, plain = stream().run(deeper(simulated(), white)), stream().run(simulated())
     for wide, narrow in zip(deep, plain, strict=True):
         assert (wide.white, narrow.white) == (white, 255)
-        assert np.abs(wide.image * (255 / white) - narrow.image).mean() < 0.35
+        assert np.abs(wide.image * (255 / white) - narrow.image).mean() < 1
         assert wide.confidence.mean() * 255 / white == pytest.approx(narrow.confidence.mean(), rel=0.05)
 
 

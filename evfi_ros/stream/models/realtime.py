@@ -103,7 +103,7 @@ class RealtimeModel(ReducedModel):
         if self.every_frame:
             return [{t: 1.0} for t in times]
         if self.mode == "predict":
-            return [{instants.before(interval, t): 1.0} for t in times]
+            return [{instants.before(interval, t, lambda at: estimate(at)["field"]): 1.0} for t in times]
         steps = instants.steps_needed(interval, estimate(interval.time(1, 2))["field"])
         return [instants.around(interval, t, steps) for t in times]
 
