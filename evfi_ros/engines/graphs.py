@@ -123,6 +123,12 @@ def fix_shapes(model: ModelProto, shapes: Shapes) -> ModelProto:
     return model
 
 
+def keep_results(model: ModelProto, kind: str) -> None:
+    """Make what the nodes of that `kind` give outputs too, in place, so that a compiler must hold it whole."""
+    names = (node.output[0] for node in model.graph.node if node.op_type == kind)
+    model.graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names)
+
+
 def half_precision(model: ModelProto) -> ModelProto:
     """Return the graph with its convolutions, and what merely passes their results on, in FP16.
 

@@ -15,7 +15,7 @@ import safetensors.numpy
 from evfi_ros.engines.base import RESULTS, DeviceEngine, Engine, Feed, Probe, compare
 from evfi_ros.engines.cache import cache_key, cached
 from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
-from evfi_ros.engines.graphs import ESTIMATED_PREFIX, fix_shapes, half_precision, result_name, split
+from evfi_ros.engines.graphs import ESTIMATED_PREFIX, fix_shapes, half_precision, keep_results, result_name, split
 from evfi_ros.errors import EvfiError, require
 
 _log = logging.getLogger(__name__)
@@ -51,6 +51,9 @@ def compile_plans(graph: onnx.ModelProto, probe: Probe, capability: int | None =
     trt, logger = _library()
     builder, shapes, plans = trt.Builder(logger), probe.shapes, {}
     for name, part in split(graph, shapes).items():
+        if name == "estimate":
+            # TensorRT-RTX 1.7 fails with an internal error when it fuses across these.
+            keep_results(part, "GridSample")
         network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
         parser = trt.OnnxParser(network, logger)
         if not parser.parse(half_precision(fix_shapes(part, shapes)).SerializeToString()):

@@ -14,7 +14,9 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, LaserScan
 from std_msgs.msg import String
 
 from evfi_ros import Events, Frame, Interpolator, read
+from evfi_ros.events.messages import compile_decoders
 from evfi_ros.ros.receiver import Receiver
+from evfi_ros.stream.warm_up import warm_up
 
 from support import event_files
 from support.clips import MS, assert_same_frames, blurring_rig, events_of, frames_of, simulated
@@ -28,7 +30,10 @@ def closed(items):
 
 def test_a_real_recording_gives_the_offline_pixels(peer, shared):
     path = shared / "recordings/davis346.aedat4"
-    offline = list(Interpolator(auto_align=False).run(read(path)))
+    offline = list((stream := Interpolator(auto_align=False)).run(read(path)))
+    # A node that has to compile its kernels takes more memory.
+    compile_decoders()
+    warm_up(stream.renderer)
     frames, infos = peer.collect_frames(), peer.collect(CameraInfo, "interpolated/camera_info")
     node = peer.run("evfi_node", auto_align=False, **PATIENT)
     peer.report()
