@@ -10,7 +10,7 @@ from evfi_ros.align.calibration_files import CalibrationFile
 from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.errors import EvfiError
-from evfi_ros.items import SECOND, Array, Events, Frame, Size
+from evfi_ros.items import SECOND, Events, Frame, Size
 from evfi_ros.stream.settings import Settings, parse_size
 from evfi_ros.white import White
 
@@ -62,11 +62,6 @@ class Alignment:
         """Nanoseconds added to event times, after the clock."""
         from_file = self.given.time_offset if self.given else 0.0
         return round((self.time_offset + from_file) * SECOND) + self.found_offset - self.lag
-
-    @property
-    def coverage(self) -> Array | None:
-        """The output pixels that the event sensor sees, if it is not simply all of them."""
-        return self.pixel_map.coverage if self.pixel_map else None
 
     @property
     def framing(self) -> tuple[Size, View]:

@@ -35,7 +35,7 @@ class IntervalEvents:
         self._count, self._predicts_from, self.routes = 0, predicts_from, routes and not shutter.readout
         self.pixel_map = local.at() if local else ordering.alignment.pixel_map
         self.later_map = local.at(AFTERWARDS) if local and predicts_from is not None else self.pixel_map
-        self._retimed: list[Events] = []
+        self._retimed: Events | None = None
 
     @property
     def is_stale(self) -> bool:
@@ -60,11 +60,11 @@ class IntervalEvents:
             return events
         if not self._shutter.readout:
             return self._mapped(events, most)
-        if end > before or not self._retimed:
+        if end > before or self._retimed is None:
             half, rows = abs(self._shutter.readout) // 2, self._shutter.row_times(self._alignment.framing[1].size[1])
             more = on_row_clocks(self._mapped(self._ordering.use(before - half, end + half), most), rows, before, end)
-            self._retimed = [Events.join([*self._retimed, more]) if self._retimed else more]
-        return self._retimed[0]
+            self._retimed = more if self._retimed is None else Events.join([self._retimed, more])
+        return self._retimed
 
     def _mapped(self, events: Events, most: int | None) -> Events:
         if most and len(events) > most:

@@ -13,8 +13,7 @@ from evfi_ros.align.local import POOL, STEADY_DEPTH, LocalSearch, Located
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.items import Array
 from evfi_ros.shutter.timing import Shutter
-from evfi_ros.stream.interval import Interval
-from evfi_ros.stream.models.deblur import DeblurModel
+from evfi_ros.stream.models.deblur import speed_between
 from evfi_ros.stream.ordering import Keyframe, Ordering
 
 AT_THE_END, AFTERWARDS = 0.5, 1.0  # Intervals from the middle of the one that was searched.
@@ -75,14 +74,13 @@ class LocalMaps:
     @cached_property
     def _travel(self) -> Array:
         """How far each region moves in an interval (x, y), in frame pixels."""
-        model, (first, second), matrix = DeblurModel(), self._frames, self._alignment.framing[1].matrix
-        interval = Interval(self._frames, model.reduction(first.size, None))
-        speed = model.speed(interval, model.keyframe_inputs(interval)["grey"][0])
+        (first, second), matrix = self._frames, self._alignment.framing[1].matrix
+        speed, reduction = speed_between(self._frames)
         in_frame = self._search.shifted(self._located)[::POOL, ::POOL] * self._search.frame_cell
-        cells = (in_frame * np.diag(matrix)[:2] + matrix[:2, 2]) // (4 * interval.reduction)
+        cells = (in_frame * np.diag(matrix)[:2] + matrix[:2, 2]) // (4 * reduction)
         columns, rows = cells.clip(0, np.subtract(speed.shape[:0:-1], 1)).astype(int).transpose(2, 0, 1)
         return np.asarray(
-            speed[:, rows, columns].transpose(1, 2, 0) * interval.reduction * (second.t - first.t) / np.diag(matrix)[:2]
+            speed[:, rows, columns].transpose(1, 2, 0) * reduction * (second.t - first.t) / np.diag(matrix)[:2]
         )
 
 

@@ -11,9 +11,8 @@ from evfi_ros.shutter.meter import ShutterMeter
 from evfi_ros.shutter.patches import sample
 from evfi_ros.shutter.search import REACH
 from evfi_ros.shutter.timing import Shutter
-from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.local_align import LocalAlign, LocalMaps
-from evfi_ros.stream.models.deblur import DeblurModel
+from evfi_ros.stream.models.deblur import speed_between
 from evfi_ros.stream.ordering import Keyframe, Ordering
 from evfi_ros.stream.settings import Settings
 
@@ -135,10 +134,8 @@ class ShutterWatch:
             exposures = self._exposure(first), self._exposure(second)
             self.meter.add(patches, exposures, self._readout, responds=responds)
         if not self.settings.deblur and self.of(second).reach:
-            model = DeblurModel()
-            interval = Interval(frames, model.reduction(frames[0].size, None))
-            speeds = np.hypot(*model.speed(interval, model.keyframe_inputs(interval)["grey"][0]))
-            self.speed = max(float(np.percentile(speeds, _FASTEST)) * interval.reduction, self.speed / 2)
+            speeds, reduction = speed_between(frames)
+            self.speed = max(float(np.percentile(np.hypot(*speeds), _FASTEST)) * reduction, self.speed / 2)
 
     def figures(self) -> dict[str, float]:
         """Return the latest keyframe's `exposure` and `readout` in seconds, as far as they are known."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -9,7 +11,7 @@ from evfi_ros.engines.base import Feed
 from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.faults import flicker, silence
 from evfi_ros.events.sums import without_hot_pixels
-from evfi_ros.items import Array, Events
+from evfi_ros.items import Array, Events, Frame
 from evfi_ros.shutter.integral import double_integral
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.first_flow import first_flow, pixel_grid
@@ -89,3 +91,10 @@ class DeblurModel(ReducedModel):
             for x in ((abs(ends[0] - grey) + abs(ends[1] - grey)) / 2, activity * grey)
         )
         return super().expected_error(interval, np.maximum(error, (blur - 2 * shown) * interval.keyframes[1].white))
+
+
+def speed_between(keyframes: Sequence[Frame]) -> tuple[Array, int]:
+    """Return `DeblurModel.speed` at the usual working size, and that size's reduction."""
+    model = DeblurModel()
+    interval = Interval(keyframes, model.reduction(keyframes[0].size, None))
+    return model.speed(interval, model.keyframe_inputs(interval)["grey"][0]), interval.reduction
