@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from evfi_ros.engines.kernels.rows import bilinear, clamp
 from evfi_ros.items import Array, Size
 from evfi_ros.shutter.timing import Shutter
 
+from evfi_ros.align.pixel_map import X
 POOL = 2  # Cells on a side of a region.
 STEADY_DEPTH = 10  # Intervals over which a scene's main depth is averaged.
 _MOST_DEPTHS = 40
@@ -117,21 +119,45 @@ class LocalSearch:
     def _sweep(self, sums: Array, change: Array, axis: Array) -> Located:
         costs = _costs(sums, change, self.places, axis, self._depths)
         is_unusual = np.abs(np.arange(len(self._depths)) - costs.sum(axis=(0, 1)).argmin()) > 1
-        costs = cv2.GaussianBlur(costs, (7, 7), _WINDOW) + np.float32(_WIDE_SHARE) * cv2.blur(costs, (_WIDE, _WIDE))
-        nearness = _lowest(costs + np.float32(_USUAL_DEPTH) * is_unusual, self._depths)
-        return self.at(cv2.medianBlur(nearness, 5))
+        costs = cv2.GaussianBlur(costs, (7, 7), X["win"]) + np.float32(X["share"]) * cv2.blur(costs, (X["wide"],)*2)
+        costs += np.float32(X["usual"]) * is_unusual
+        forward = _lowest(costs, self._depths)
+        axis = self.in_regions(axis[::POOL, ::POOL] * np.float32(self.frame_cell))
+        back = _lowest(_from_the_frame(costs, axis, self._depths), self._depths)
+        if X["med0"]>1: back = cv2.medianBlur(back, X["med0"]); forward = cv2.medianBlur(forward, X["med0"])
+        grid = np.indices(back.shape, np.float32)[::-1].transpose(1, 2, 0)
+        other = cv2.remap(forward, grid - axis * back[..., None], None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        self.bad = abs(other - back) > 2 * (self._depths[1] - self._depths[0])
+        if X["holes"]==2: back = np.where(self.bad, cv2.erode(back, np.ones((3,3),np.uint8)), back)
+        if X["holes"]==3: back = np.where(self.bad, np.median(back), back)
+        return self.at(back)
 
     def at(self, nearness: Array) -> Located:
         assert self._axis is not None
         return Located(self._axis[::POOL, ::POOL] * (nearness * np.float32(self.frame_cell))[..., None], nearness)
 
+    @cached_property
+    def _to_regions(self) -> Array:
+        """For each region, the matrix that turns a move in frame pixels into one in regions."""
+        slopes = [cv2.Sobel(self.places, -1, *order, ksize=1, borderType=cv2.BORDER_REPLICATE) for order in np.eye(2, dtype=int)]
+        for each, axis in zip(slopes, (1, 0)):
+            np.moveaxis(each, axis, 0)[[0, -1]] *= 2
+        return np.linalg.pinv(np.stack(slopes, axis=-1)[::POOL, ::POOL] * np.float32(POOL * self.frame_cell / 2))
+
+    def in_regions(self, moves: Array) -> Array:
+        matrix = self._to_regions
+        return np.asarray(matrix[..., 0] * moves[..., :1] + matrix[..., 1] * moves[..., 1:])
+
     def carried(self, located: Located, travel: Array) -> Located:
         """Return it after each region has moved that many frame pixels. Nearer things cover farther ones."""
-        slopes = [np.median(np.diff(self.places, axis=axis), axis=(0, 1)) for axis in (1, 0)]
-        to_regions = np.linalg.pinv(np.transpose(slopes) * POOL * self.frame_cell)
-        moves = np.rint(np.einsum("ab,yxb->yxa", to_regions, travel)).astype(np.int32)
-        nearness = _carried(located.nearness, moves)
+        nearness = _carried(located.nearness, np.rint(self.in_regions(travel)).astype(np.int32))
         return self.at(cv2.medianBlur(nearness, 3))
+
+    def way_back(self, located: Located) -> Array:
+        """Return for the part of the frame where the calibration puts each region: how far its events lie from it."""
+        back = self.in_regions(located.shifts) * np.float32(-POOL * self.cell)
+        if X["holes"]==1 and hasattr(self,"bad"): back[self.bad] = 1e5
+        return back
 
     def shifted(self, located: Located) -> Array:
         """Return where each cell lies in frame cells."""
@@ -189,15 +215,34 @@ def _costs(sums: Array, change: Array, places: Array, axis: Array, steps: Array)
 
 
 @kernel
+def _from_the_frame(costs: Array, axis: Array, steps: Array) -> Array:
+    (height, width), result = costs.shape[:2], np.empty_like(costs)
+    for y in range(height):
+        for x in range(width):
+            for k in range(len(steps)):
+                row = min(max(round(y - steps[k] * axis[y, x, 1]), 0), height - 1)
+                place = min(max(x - steps[k] * axis[y, x, 0], 0), width - 1.001)
+                column = int(place)
+                result[y, x, k] = costs[row, column, k] + (place - column) * (costs[row, column + 1, k] - costs[row, column, k])
+    return result
+
+
+@kernel
 def _carried(nearness: Array, moves: Array) -> Array:
     """What comes into view keeps the nearness that was there."""
+    result = _splat(nearness, moves)
+    return np.where(np.isinf(result), nearness, result)
+
+
+@kernel
+def _splat(nearness: Array, moves: Array) -> Array:
     (height, width), result = nearness.shape, np.full_like(nearness, -np.inf)
     for y in range(height):
         for x in range(width):
             row, column = y + moves[y, x, 1], x + moves[y, x, 0]
             if 0 <= row < height and 0 <= column < width:
                 result[row, column] = max(result[row, column], nearness[y, x])
-    return np.where(np.isinf(result), nearness, result)
+    return result
 
 
 @kernel

@@ -1,72 +1,94 @@
-"""Moving events to the output's pixels, through a lookup table."""
+"""Between the sensor's pixels and the output's: for sums of events, and for single ones."""
 
 from __future__ import annotations
 
-import copy
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
-from evfi_ros.compiled import kernel
-from evfi_ros.events.sums import Routing
-from evfi_ros.items import Array, Events, Size, empty_columns
+from evfi_ros.align.routing import Routing, nearest
+from evfi_ros.events.grid import Grid
+from evfi_ros.items import Array, Events, Size
+
+_FAR = 2**15  # Pixels: outside any picture.
 
 
-def _nearest(points: Array, size: Size) -> Array:
-    """Return the number of the pixel at each point, or -1 outside the picture."""
-    x, y = np.rint(points).T
-    return np.where((x >= 0) & (x < size[0]) & (y >= 0) & (y < size[1]), y * size[0] + x, -1).astype(np.int32)
+def _as_map(points: Array, size: Size) -> Array:
+    return np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR).astype(np.float32).reshape(*size[::-1], 2)
+
+
+def _shrunk(maps: Array, factor: int, shape: tuple[int, int]) -> Array:
+    """Return the means of blocks, padded with the edge."""
+    height, width = (max(side // factor, 1) for side in maps.shape[:2])
+    small = cv2.resize(maps[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.copyMakeBorder(small, 0, shape[0] - height, 0, shape[1] - width, cv2.BORDER_REPLICATE)
 
 
 class PixelMap:
-    """Each output pixel hears the average of the sensor pixels that fall on it, or else the nearest one.
-
-    So whether the sensor is coarser or finer, no output pixel is left out and none hears more than its
-    neighbours: no holes and no moiré. Sensor pixels that have never fired are left out of the average.
-    """
+    """Each part is worked out when it is first needed."""
 
     def __init__(self, calibration: Calibration, event_size: Size, view: View) -> None:
-        in_frame = transform(np.linalg.inv(view.matrix), pixel_centres(view.size))
-        nearest_source = _nearest(calibration.event_pixels(in_frame), event_size)
-        target = _nearest(transform(view.matrix, calibration.frame_pixels(pixel_centres(event_size))), view.size)
-        self.coverage = (nearest_source >= 0).reshape(view.size[::-1])
+        self._calibration, self._event_size, self._view = calibration, event_size, view
+        self._grids: dict[tuple[int, tuple[int, int]], Grid] = {}
 
-        sources = np.flatnonzero((target >= 0) & (nearest_source[target] >= 0))
-        unheard = np.flatnonzero((nearest_source >= 0) & (np.bincount(target[sources], minlength=len(in_frame)) == 0))
-        sources, targets = np.r_[sources, nearest_source[unheard]], np.r_[target[sources], unheard]
-        places = np.column_stack(np.divmod(targets[np.argsort(sources, kind="stable")], view.size[0])[::-1])
-        starts = np.r_[0, np.bincount(sources, minlength=len(target)).cumsum()].astype(np.uint32)
-        voices = np.zeros(view.size[::-1], np.int32)
-        self.routing = Routing(starts, places.astype(np.uint16), voices, *event_size, int(calibration.inverted))
-        self._has_fired = np.zeros(len(target), np.bool_)
+    @cached_property
+    def _sources(self) -> Array:
+        """Where each output pixel lies on the sensor."""
+        in_frame = transform(np.linalg.inv(self._view.matrix), pixel_centres(self._view.size))
+        return _as_map(self._calibration.event_pixels(in_frame), self._view.size)
+
+    @cached_property
+    def _places(self) -> Array:
+        """Where each sensor pixel lies in the output."""
+        in_frame = self._calibration.frame_pixels(pixel_centres(self._event_size))
+        return _as_map(transform(self._view.matrix, in_frame), self._event_size)
+
+    @cached_property
+    def _routing(self) -> Routing:
+        return Routing(self._places, self._sources, inverted=self._calibration.inverted)
+
+    @cached_property
+    def coverage(self) -> Array:
+        """The output pixels that the sensor sees."""
+        return (nearest(self._sources, self._event_size) >= 0).reshape(self._view.size[::-1])
 
     def enlist(self, events: Events) -> None:
-        """Count the sensor pixels that fire for the first time, from now on."""
-        _enlist(events.x, events.y, self._has_fired, *self.routing[:-1])
+        self._routing.enlist(events)
 
     def __call__(self, events: Events) -> Events:
-        routing = self.routing._replace(voices=self.routing.voices.copy())
-        t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired.copy(), *routing[:-1]))
-        table: tuple[Any, ...] = routing
-        count = _average(*events.columns, t, x, y, p, *table)
-        return Events.trusted(t[:count], x[:count], y[:count], p[:count])
+        return self._routing(events)
 
-    def shifted(self, shifts: Array, region: int) -> PixelMap:
-        """Return this map with the events of each `region` x `region` sensor pixels moved by its output pixels."""
-        if not shifts.any():
-            return self
-        moved, old = copy.copy(self), self.routing
-        starts, targets, voices = np.empty_like(old.starts), np.empty_like(old.targets), np.zeros_like(old.voices)
-        reached = np.zeros(old.voices.shape, np.uint8)
-        _shift(old.starts, old.targets, old.width, self._has_fired, shifts, region, starts, targets, voices, reached)
-        moved.routing, moved._has_fired = (
-            old._replace(starts=starts, targets=targets, voices=voices),
-            self._has_fired.copy(),
-        )
-        moved.coverage = cv2.morphologyEx(reached, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)).view(bool)
-        return moved
+    @cached_property
+    def heights(self) -> Array:
+        """For each sensor pixel: from 0 at the output's top to 1 at its bottom."""
+        return ((self._places[..., 1] + 0.5) / self._view.size[1]).clip(0, 1)
+
+    def grid(self, reduction: int, shape: tuple[int, int]) -> Grid:
+        """Return the grid for a working size of that `shape`."""
+        if (reduction, shape) not in self._grids:
+            self._grids[reduction, shape] = self._grid(reduction, shape)
+        return self._grids[reduction, shape]
+
+    def _grid(self, reduction: int, shape: tuple[int, int]) -> Grid:
+        sources, size = _shrunk(self._sources, reduction, shape), self._event_size
+        steps = np.hypot(*(sources[::4, 1 : shape[1] // 2 : 4] - sources[::4, : shape[1] // 2 - 1 : 4]).T)
+        cell = int(np.clip(round(np.median(steps)), 1, min(size)))
+        height, width = (side // cell + side // cell % 2 for side in size[::-1])
+        heights = _shrunk(self.heights, cell, (height, width))
+        return Grid(size, cell, (height, width), heights, (sources + 0.5) / cell - 0.5, self._calibration.inverted)
+
+    def shifted(self, there: Array, back: Array, region: int) -> PixelMap:
+        """Return this map with each `region` x `region` sensor pixels moved.
+
+        Args:
+            there: By how many output pixels (x, y) the events of each region move.
+            back: For the output pixels that this map has in each region: by how many sensor pixels their source does.
+            region: See above.
+        """
+        return _Shifted(self, there, back, region) if there.any() else self
 
     def inner_box(self) -> tuple[int, int, int, int] | None:
         """Return a large box in which every pixel is covered."""
@@ -86,73 +108,27 @@ class PixelMap:
         return None
 
 
-@kernel
-def _shift(
-    old_starts: Array, old_targets: Array, width: int, has_fired: Array, shifts: Array, region: int, *result: Any
-) -> None:
-    (starts, targets, voices, reached), count = result, np.uint32(0)
-    columns = np.minimum(np.arange(width) // region, shifts.shape[1] - 1).astype(np.uint32)
-    for y in range(len(has_fired) // width):
-        row = shifts[min(y // region, len(shifts) - 1)]
-        for x in range(width):
-            source = np.uint32(y * width + x)
-            starts[source] = count
-            for k in range(old_starts[source], old_starts[source + 1]):
-                across = np.uint32(np.int32(old_targets[k, 0]) + row[columns[x], 0])
-                down = np.uint32(np.int32(old_targets[k, 1]) + row[columns[x], 1])
-                if across < voices.shape[1] and down < voices.shape[0]:
-                    targets[count, 0], targets[count, 1], reached[down, across] = across, down, 1
-                    voices[down, across] += has_fired[source]
-                    count += np.uint32(1)
-    starts[-1] = count
+class _Shifted(PixelMap):
+    def __init__(self, base: PixelMap, there: Array, back: Array, region: int) -> None:
+        super().__init__(base._calibration, base._event_size, base._view)
+        self._base, self._there, self._back, self._region = base, there, back, region
+        self.heights = base.heights
 
+    def _moved(self, sources: Array, cell: int) -> Array:
+        places = (sources + 0.5) * (cell / self._region) - 0.5
+        return sources + cv2.remap(self._back / cell, places, None, X["interp"], borderMode=cv2.BORDER_REPLICATE)
 
-@kernel
-def _enlist(
-    x: Array, y: Array, has_fired: Array, starts: Array, targets: Array, voices: Array, width: int, height: int
-) -> int:
-    """Return the most events that these can become."""
-    total = 0
-    for i in range(len(x)):
-        if x[i] < width and y[i] < height:
-            source = y[i] * width + x[i]
-            total += starts[source + 1] - starts[source]
-            if not has_fired[source]:
-                has_fired[source] = True
-                for k in range(starts[source], starts[source + 1]):
-                    voices[targets[k, 1], targets[k, 0]] += 1
-    return total
+    @cached_property
+    def _sources(self) -> Array:
+        return self._moved(self._base._sources, 1)
 
+    @cached_property
+    def _routing(self) -> Routing:
+        return self._base._routing.shifted(np.rint(self._there).astype(np.int32), self._region)
 
-@kernel
-def _average(
-    t: Array,
-    x: Array,
-    y: Array,
-    p: Array,
-    new_t: Array,
-    new_x: Array,
-    new_y: Array,
-    new_p: Array,
-    starts: Array,
-    targets: Array,
-    voices: Array,
-    width: int,
-    height: int,
-    inverted: int,
-) -> int:
-    """Let an output pixel fire whenever the mean of its sensor pixels' events has moved by one."""
-    heard, count = np.zeros_like(voices), 0
-    for i in range(len(t)):
-        if x[i] < width and y[i] < height:
-            source, brighter = y[i] * width + x[i], p[i] ^ inverted
-            sign = 2 * brighter - 1
-            for k in range(starts[source], starts[source + 1]):
-                target = targets[k, 1], targets[k, 0]
-                heard[target] += sign
-                if 2 * sign * heard[target] > voices[target]:
-                    heard[target] -= sign * voices[target]
-                    new_y[count], new_x[count] = target
-                    new_t[count], new_p[count] = t[i], brighter
-                    count += 1
-    return count
+    def _grid(self, reduction: int, shape: tuple[int, int]) -> Grid:
+        grid = self._base.grid(reduction, shape)
+        assert grid.sources is not None
+        return replace(grid, sources=self._moved(grid.sources, grid.cell))
+import os
+X=eval("dict(dict(interp=0,holes=0,med0=5,usual=.004,win=1.7,share=.3,wide=21),%s)"%os.environ.get("X",""))

@@ -61,7 +61,7 @@ class NumbaEngine(Engine):
                 else:
                     shapes = {key: feed[key].shape for key in piece.inputs}
                     # Frames are drawn side by side, a thread each.
-                    steps.append(Session(bytes.fromhex(piece.graph), shapes, 1 if name == "draw" else threads))
+                    steps.append(Session(bytes.fromhex(piece.graph), shapes, 1))
                 feed |= steps[-1](feed)
             self._stages[name] = steps, stage.results
 

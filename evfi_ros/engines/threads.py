@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -15,7 +15,22 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._helpers = ThreadPoolExecutor(max(count - 1, 1), "evfi engine")
+        self._helpers = ThreadPoolExecutor(count, "evfi engine")
+
+    def start(self, task: Callable[[], Result], after: Future[Any] | None = None) -> Future[Result]:
+        """Leave a task to the helpers. While it waits for the one that it comes `after`, it takes none of them."""
+        if after is None:
+            return self._helpers.submit(task)
+        outcome = Future[Result]()
+
+        def follow() -> None:
+            try:
+                outcome.set_result(task())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        after.add_done_callback(lambda _: self._helpers.submit(follow))
+        return outcome
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         results: list[Any] = [None] * len(tasks)

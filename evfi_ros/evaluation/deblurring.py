@@ -16,6 +16,7 @@ from evfi_ros.errors import blame
 from evfi_ros.evaluation.baselines import grey8
 from evfi_ros.evaluation.metrics import psnr
 from evfi_ros.evaluation.panels import side_by_side
+from evfi_ros.events.grid import Grid
 from evfi_ros.items import Array, Events, Frame, Item
 from evfi_ros.recordings.pictures import encode_png
 from evfi_ros.shutter.integral import double_integral
@@ -45,7 +46,7 @@ def _by_integral(stream: Interpolator, t: int) -> Frame:
         return frame
     reach = shutter.reach + abs(shutter.lag)
     events = stream.alignment.mapped(ordering.ring.between(middle - reach, middle + reach))
-    log_gain = double_integral(events, middle, shutter, response, frame.size, 1, frame.size[::-1]).log_gain
+    log_gain = double_integral(events, middle, shutter, response, Grid.in_place(frame.size, 1, frame.size[::-1])).log_gain
     dark, levels = response.dark * frame.image.mean(), np.atleast_3d(frame.image)
     image = np.rint((levels + dark) * np.exp(log_gain)[..., None] - dark).clip(0, frame.white)
     return replace(frame, image=image.astype(frame.image.dtype).reshape(frame.image.shape), exposure=0)

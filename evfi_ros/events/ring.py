@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import mmap
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from evfi_ros.items import SECOND, Columns, Events, empty_columns
+from evfi_ros.items import SECOND, Array, Columns, Events, empty_columns
 
 BYTES_AN_EVENT = 13
 _SHORTEST_LAP = 1 << 18
@@ -27,11 +28,14 @@ class EventRing:
 
     At the end of a lap the events still held move to the front, so every time slice is one view and never a
     copy. A lap is only twice what is held, so the rest of the allocation never takes real memory.
+
+    `release` is given each stretch of the times' memory before it is written over, and may wait for its readers.
     """
 
     def __init__(self, megabytes: float) -> None:
         self.capacity = max(int(megabytes * 2**20) // BYTES_AN_EVENT, 2)
         self.overflowed = 0
+        self.release: Callable[[Array], None] = lambda times: None
         self.whole_from: int | None = None  # Events before this time have been lost to overflow.
         self.kept_from: int | None = None  # And those before this one have been discarded.
         self._columns = _untouched_columns(self.capacity)
@@ -66,8 +70,7 @@ class EventRing:
         is_calm = abs(self.newest - self._busy_at) > _CALM
         if self._end + len(events) > lap or is_calm:
             self._move_to_front(afresh=is_calm)
-        for column, new in zip(self._columns, events.columns, strict=True):
-            column[self._end : self._end + len(events)] = new
+        self._write(self._end, events.columns)
         self._end += len(events)
         self._furthest = max(self._furthest, self._end)
 
@@ -76,12 +79,17 @@ class EventRing:
         held = self._columns
         if afresh:
             self._columns, self._furthest = _untouched_columns(self.capacity), 0
-        for column, old in zip(self._columns, held, strict=True):
-            column[: len(self)] = old[self._start : self._end]
+        self._write(0, [column[self._start : self._end] for column in held])
         self._start, self._end = 0, len(self)
 
+    def _write(self, start: int, columns: Sequence[Array]) -> None:
+        span = slice(start, start + len(columns[0]))
+        self.release(self._columns[0][span])
+        for column, new in zip(self._columns, columns, strict=True):
+            column[span] = new
+
     def between(self, start: int, end: int) -> Events:
-        """Return a view of the events in [start, end), which is valid until the next `add`."""
+        """Return a view of the events in [start, end), which is valid until the next `add`, or its `release`."""
         span = slice(self._index(start), self._index(end))
         t, x, y, p = self._columns
         return Events.trusted(t[span], x[span], y[span], p[span])

@@ -1,14 +1,15 @@
-"""Events summed over time, straight from the sensor's pixels to the working size."""
+"""Events summed over time, at the working size."""
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from evfi_ros.compiled import kernel
-from evfi_ros.items import Array, Events, Size
+from evfi_ros.events.grid import Grid
+from evfi_ros.items import Array, Events
 
 _SLICES = 20  # Of an interval. The sums are kept at each, so that any other time is a few events away.
 _MOST_SLICES = 3 * _SLICES  # A prediction seldom goes further, and memory must not grow when one does.
@@ -19,44 +20,20 @@ _SIGNS = np.array([-1, 1], np.float32)
 _NO_COUNTS, _NO_SIGNS = np.zeros((2, 0, 0), np.float32), np.zeros((0, 0), np.float32)
 
 
-class Routing(NamedTuple):
-    """Where the events of a `width` x `height` sensor go that is not on the output's pixels.
-
-    The sensor pixel with the number `n` goes to `targets[starts[n]:starts[n + 1]]`, which are (x, y), and is one
-    of `voices[y, x]` that are averaged there.
-    """
-
-    starts: Array
-    targets: Array
-    voices: Array
-    width: int
-    height: int
-    inverted: int
-
-
-_IN_PLACE = Routing(np.zeros(0, np.uint32), np.zeros((0, 2), np.uint16), np.zeros((0, 0), np.int32), 0, 0, 0)
-
-
 class EventSums:
-    """Running sums from `start`, on a grid whose pixels are the mean of `reduction` x `reduction` of the picture's.
+    """Running sums from `start`, each the mean over the sensor's pixels in a working pixel.
 
     Sums are kept up to the time given to `extend`. The other methods change nothing, and any thread may call them.
-
-    Attributes:
-        later_routing: For the events after the `duration`.
+    The `later` grid has the same cells, and serves the events after the `duration`.
     """
 
-    def __init__(
-        self, start: int, duration: int, size: Size, reduction: int, shape: tuple[int, int], routing: Routing | None
-    ) -> None:
-        self._start, self._duration, self._routing = start, duration, routing
-        self._weight = np.float32(1 / reduction**2)
-        self._columns, self._rows = (np.arange(side - side % reduction, dtype=np.uint32) // reduction for side in size)
-        self._counts = [np.zeros((2, *shape), np.float32)]
-        self._signs = [np.zeros((shape[0] // 2, shape[1] // 2), np.float32)]
+    def __init__(self, start: int, duration: int, grid: Grid, later: Grid | None = None) -> None:
+        self._start, self._duration, self._grid, self._later = start, duration, grid, later or grid
+        self._counts = [np.zeros((2, *grid.shape), np.float32)]
+        self._signs = [np.zeros((grid.shape[0] // 2, grid.shape[1] // 2), np.float32)]
         self._running = self._counts[0]
         self._heeded: Array | None = None
-        self.heeded_share, self.later_routing = 1.0, routing
+        self.heeded_share = 1.0
 
     def heed_only(self, pixels: Array) -> None:
         """Leave out the events of the other working pixels from now on."""
@@ -82,7 +59,7 @@ class EventSums:
         """Return the darker and the brighter events in [start, end), without those of hot pixels."""
         counts = self._counts_until(events, end)
         counts = counts - self._counts_until(events, start) if start > self._start else counts
-        counts = without_hot_pixels(counts)
+        counts = (self._grid if start < self._time(_SLICES) else self._later).resampled(without_hot_pixels(counts))
         return counts if self._heeded is None else counts * self._heeded
 
     def _counts_until(self, events: Events, t: int) -> Array:
@@ -102,24 +79,15 @@ class EventSums:
             if number:
                 _difference(signs.ravel(), before.ravel(), bins[number - 1].ravel())
             before = signs
+        if self._later is not self._grid and 0 < (early := bisect_left(edges, self._time(_SLICES))) < len(bins):
+            bins = np.concatenate([self._grid.resampled(bins[:early]), self._later.resampled(bins[early:])])
+        else:
+            bins = self._grid.resampled(bins)
         return bins if self._heeded is None else bins * self._heeded[::2, ::2]
 
     def _add(self, counts: Array, signs: Array, events: Events, start: int, end: int) -> None:
-        routing: tuple[Any, ...] = (self._routing if start < self._time(_SLICES) else self.later_routing) or _IN_PLACE
-        _add(
-            counts,
-            signs,
-            self._columns,
-            self._rows,
-            self._weight,
-            events.t,
-            events.x,
-            events.y,
-            events.p,
-            start,
-            end,
-            *routing,
-        )
+        grid = self._grid
+        _add(counts, signs, *grid.lookup, np.float32(1 / grid.cell**2), grid.inverted, *events.columns, start, end)
 
 
 @kernel
@@ -129,38 +97,21 @@ def _add(
     columns: Array,
     rows: Array,
     weight: np.float32,
+    inverted: bool,
     t: Array,
     x: Array,
     y: Array,
     p: Array,
     start: int,
     end: int,
-    starts: Array,
-    targets: Array,
-    voices: Array,
-    width: int,
-    height: int,
-    inverted: int,
 ) -> None:
-    def add_one(across: np.uint16, down: np.uint16, brighter: np.uint8, share: np.float32) -> None:
-        if across < len(columns) and down < len(rows):
-            column, row = columns[across], rows[down]
+    for i in range(np.uint64(np.searchsorted(t, start)), np.uint64(np.searchsorted(t, end))):
+        if x[i] < len(columns) and y[i] < len(rows):
+            column, row, brighter = columns[x[i]], rows[y[i]], np.uint8((p[i] ^ inverted) & 1)
             if counts.shape[1]:
-                counts[brighter, row, column] += share
+                counts[brighter, row, column] += weight
             if len(signs):
-                signs[np.uint32(row >> 1), np.uint32(column >> 1)] += _SIGNS[brighter] * share
-
-    first, stop = np.uint64(np.searchsorted(t, start)), np.uint64(np.searchsorted(t, end))
-    if not len(starts):
-        for i in range(first, stop):
-            add_one(x[i], y[i], np.uint8(p[i] & 1), weight)
-        return
-    for i in range(first, stop):
-        if x[i] < width and y[i] < height:
-            source = np.uint32(y[i] * width + x[i])
-            for k in range(starts[source], starts[source + 1]):
-                share = weight / np.float32(max(voices[targets[k, 1], targets[k, 0]], 1))
-                add_one(targets[k, 0], targets[k, 1], np.uint8((p[i] ^ inverted) & 1), share)
+                signs[np.uint32(row >> 1), np.uint32(column >> 1)] += _SIGNS[brighter] * weight
 
 
 @kernel

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evfi_ros.compiled import kernel
-from evfi_ros.items import Array, Events, Size
+from evfi_ros.events.grid import Grid
+from evfi_ros.items import Array, Events
 from evfi_ros.networks.realtime.constants import BINS
 from evfi_ros.shutter.timing import Shutter
 
@@ -62,21 +63,18 @@ class Integral(NamedTuple):
     bins: Array
 
 
-def double_integral(
-    events: Events, t: int, shutter: Shutter, response: Response, size: Size, reduction: int, shape: tuple[int, int]
-) -> Integral:
-    """Return maps of that `shape`, whose pixels are the mean of `reduction` x `reduction` of a frame's of `size`."""
-    t, weight = t + shutter.lag, 1 / reduction**2
-    window = events.between(t - shutter.reach, t + shutter.reach)
-    columns, rows = (np.arange(side - side % reduction, dtype=np.uint32) // reduction for side in size)
-    closes = shutter.row_times(size[1]) + shutter.exposure / 2
+def double_integral(events: Events, t: int, shutter: Shutter, response: Response, grid: Grid) -> Integral:
+    """Return maps of the `grid`'s cells."""
+    t, weight, shape = t + shutter.lag, 1 / grid.cell**2, grid.shape
+    window, (columns, rows) = events.between(t - shutter.reach, t + shutter.reach), grid.lookup
+    closes = shutter.delays(grid.heights if shutter.readout else grid.heights[:, :1]) + shutter.exposure / 2
     starts, ends = np.minimum(closes - shutter.exposure, 0), np.maximum(closes, 0)
-    times = np.stack([starts, ends, closes, BINS / (ends - starts + 1)], axis=1).astype(np.float32)
+    times = np.stack([starts, ends, closes, BINS / (ends - starts + 1)], axis=2).astype(np.float32)
     factors = np.exp(np.array([response.darker, response.brighter]) * response.gamma * weight).astype(np.float32)
     state, slope = np.ones((*shape, 4), np.float32), np.zeros(shape, np.float32)
     bins = np.zeros((BINS, -(-shape[0] // 2), shape[1] // 2), np.float32)
     figures = np.array([1 / max(shutter.exposure, 1), 1 / max(shutter.reach * _SLOPE_SHARE, 1), weight], np.float32)
-    _integrate(*window.columns, t, columns, rows, times, factors, figures, state, slope, bins)
+    _integrate(*window.columns, t, grid.inverted, columns, rows, times, factors, figures, state, slope, bins)
     log_gain = np.log(state[..., 1] / np.maximum(state[..., 2], 1 / _MOST_GAIN)) / np.float32(response.gamma)
     return Integral(log_gain, slope, state[..., 3] - 1, bins)
 
@@ -88,6 +86,7 @@ def _integrate(
     y: Array,
     p: Array,
     stamp: int,
+    inverted: bool,
     columns: Array,
     rows: Array,
     times: Array,
@@ -102,17 +101,18 @@ def _integrate(
     for i in range(len(t)):
         if x[i] >= len(columns) or y[i] >= len(rows):
             continue
-        column, row, brighter, now = columns[x[i]], rows[y[i]], np.uint8(p[i] & 1), np.float32(t[i] - stamp)
-        sign, start = np.float32(2 * np.int32(brighter) - 1) * weight, times[y[i], 0]
+        column, row, brighter, now = columns[x[i]], rows[y[i]], np.uint8((p[i] ^ inverted) & 1), np.float32(t[i] - stamp)
+        across = min(column, np.uint32(times.shape[1] - 1))
+        sign, start = np.float32(2 * np.int32(brighter) - 1) * weight, times[row, across, 0]
         nearness = one - abs(now) * per_nearby
         if nearness > 0:
             slope[row, column] += sign * nearness
-        if start <= now < times[y[i], 1]:
+        if start <= now < times[row, across, 1]:
             before = state[row, column, 0]
             after = state[row, column, 0] = min(max(before * factors[brighter], one / _MOST_GAIN), _MOST_GAIN)
             if now < 0:
                 state[row, column, 1] = after
-            state[row, column, 2] += (after - before) * min(max((times[y[i], 2] - now) * per_exposure, zero), one)
+            state[row, column, 2] += (after - before) * min(max((times[row, across, 2] - now) * per_exposure, zero), one)
             state[row, column, 3] += weight
-            part = min(np.uint32(np.int32((now - start) * times[y[i], 3])), np.uint32(BINS - 1))
+            part = min(np.uint32(np.int32((now - start) * times[row, across, 3])), np.uint32(BINS - 1))
             bins[np.uint32(part), np.uint32(row >> 1), np.uint32(column >> 1)] += sign

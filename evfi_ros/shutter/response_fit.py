@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evfi_ros.events.grid import Grid
 from evfi_ros.items import MILLISECOND, Array, Events
 from evfi_ros.shutter.integral import Response, double_integral
 from evfi_ros.shutter.patches import SIDE, Patches
@@ -24,16 +25,16 @@ def _terms(patches: Patches, shutters: Sequence[Shutter], step: float) -> Array:
     widths = [max(each.exposure, (end - start) // 10) for each in shutters]
     events = patches.events
     if shutter.readout:
-        late = np.rint(patches.heights * shutter.readout).astype(np.int64)
+        late = patches.heights[:, None] * shutter.readout
         events = on_row_clocks(events, late, times[0] - widths[0] // 2, times[1] + widths[1] // 2)
 
     def counts(some: Events) -> Array:
         return np.bincount(2 * some.y.astype(np.int64) + some.p, None, 2 * count).reshape(-1, 2).T / SIDE**2
 
     def blur(gamma: float) -> Array:
-        response, size = Response(-step, step, gamma), (SIDE**2, count)
+        response, grid = Response(-step, step, gamma), Grid.in_place((SIDE**2, count), 1, (count, SIDE**2))
         first, second = (
-            double_integral(events, t, Shutter(each.exposure), response, size, 1, size[::-1]).log_gain.mean(axis=1)
+            double_integral(events, t, Shutter(each.exposure), response, grid).log_gain.mean(axis=1)
             for t, each in zip(times, shutters, strict=True)
         )
         return np.asarray((first - second) / step)

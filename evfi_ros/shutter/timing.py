@@ -39,27 +39,34 @@ class Shutter:
         """How long before and after its stamp a frame gathers light."""
         return (self.exposure + abs(self.readout)) // 2
 
-    def row_times(self, height: int) -> Array:
-        """Return the middle of each row's exposure, from the stamp."""
-        return np.rint(from_middle((np.arange(height) + 0.5) / height, self.rows) * self.readout).astype(np.int64)
+    def delays(self, heights: Array) -> Array:
+        """Return the middle of the exposure, from the stamp, at places from 0 to 1 down the picture."""
+        return from_middle(heights, self.rows) * self.readout
 
 
-def on_row_clocks(events: Events, row_times: Array, start: int, end: int) -> Events:
-    """Return the events as a rolling shutter sees them: each at the stamp, in [start, end), of the frame it is in."""
+def heights_of_rows(count: int) -> Array:
+    return (np.arange(count, dtype=np.float32)[:, None] + 0.5) / count
+
+
+def on_row_clocks(events: Events, delays: Array, start: int, end: int) -> Events:
+    """Return the events as a rolling shutter sees them: each at the stamp, in [start, end), of the frame it is in.
+
+    The `delays` are those of each pixel, or in one column those of each row.
+    """
     tick = max((end - start) // _TICKS, 1)
-    origins, (t, x, y, p) = row_times + start, empty_columns(len(events))
-    count = _sort_by_tick(*events.columns, origins, start, (end - start) // tick + 1, tick, t, x, y, p)
+    delays, (t, x, y, p) = np.asarray(delays, np.float32), empty_columns(len(events))
+    count = _sort_by_tick(*events.columns, delays, start, (end - start) // tick + 1, tick, t, x, y, p)
     return Events.trusted(t[:count], x[:count], y[:count], p[:count]).between(start, end)
 
 
 @kernel
 def _sort_by_tick(
-    t: Array, x: Array, y: Array, p: Array, origins: Array, start: int, ticks: int, tick: int, *result: Array
+    t: Array, x: Array, y: Array, p: Array, delays: Array, start: int, ticks: int, tick: int, *result: Array
 ) -> int:
     new_t, new_x, new_y, new_p = result
     numbers, places, per_tick = np.empty(len(t), np.uint32), np.zeros(ticks + 2, np.uint32), 1 / tick
     for i in range(len(t)):
-        number = (t[i] - origins[min(y[i], len(origins) - 1)]) * per_tick
+        number = (t[i] - start - delays[min(y[i], len(delays) - 1), min(x[i], delays.shape[1] - 1)]) * per_tick
         numbers[i] = int(number) if 0 <= number < ticks else ticks
         places[numbers[i] + 1] += 1
     places = np.cumsum(places).astype(np.uint32)

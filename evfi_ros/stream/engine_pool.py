@@ -9,6 +9,7 @@ from typing import Any
 
 from evfi_ros.engines.backends import EngineSpec, Route, give_up, open_engine, routes
 from evfi_ros.engines.base import Engine
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import Frame, Size
@@ -61,8 +62,8 @@ class EnginePool:
         return engine.description if (engine := self._any) else f"{self.route.name}, not yet started"
 
     @property
-    def threads(self) -> int:
-        return engine.threads.count if (engine := self._any) else 1
+    def threads(self) -> Threads:
+        return engine.threads if (engine := self._any) else ONE_THREAD
 
     def reduction(self, frame: Frame, coarsening: int = 0) -> int:
         """Return by how much the network shrinks such frames, that many steps below the usual working size."""

@@ -1,4 +1,4 @@
-"""Frames and events in, more frames out. No threads and no wall clock."""
+"""Frames and events in, more frames out. No threads but the engine's, and no wall clock."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from evfi_ros.engines.threads import Threads
 from evfi_ros.errors import EvfiError, explained
 from evfi_ros.items import SECOND, Frame, Item, Size, SyncedFrame
 from evfi_ros.stream.auto_align import AutoAlign
+from evfi_ros.stream.backlog import Backlog
 from evfi_ros.stream.engine_pool import NoEngineError
 from evfi_ros.stream.event_judge import EventJudge
 from evfi_ros.stream.ordering import Break, Keyframe, Ordering
@@ -28,6 +30,7 @@ from evfi_ros.stream.synthesizer import Budget, Synthesizer
 
 _log = logging.getLogger(__name__)
 _FURTHEST_SYNC = 10 * SECOND
+_MOST_AT_ONCE = 16  # Frames of one interval, when working ahead.
 
 
 def _fitting(renderer: Renderer, given: dict[str, Any]) -> Settings:
@@ -69,7 +72,8 @@ class Interpolator:
         self._restorer = Restorer(self.renderer, self.ordering, self.shutter)
         self._synthesizer = Synthesizer(self.renderer, self.ordering, self.shutter, syncs=self.settings.history > 0)
         # The present step: its frames that are made, then those to make, then its keyframe.
-        self._made, self._jobs, self._keyframe = deque[Frame](), deque[Job](), list[Keyframe]()
+        self._made, self._jobs, self._keyframe = Backlog(), deque[Job](), list[Keyframe]()
+        self.ordering.ring.release, self._works_ahead = self._made.release, False
         self._synced: list[Frame] = []
         self._begin_run()
         self.update()
@@ -92,15 +96,26 @@ class Interpolator:
         yield from self.finished()
 
     def run(self, items: Iterable[Item]) -> Iterator[Frame]:
-        """Yield all the frames of a whole recording, and among them any for `sync`."""
-        for item in items:
-            yield from self.process(item)
-            yield from self.synced()
+        """Yield all the frames of a whole recording, and among them any for `sync`.
+
+        It reads a few intervals ahead of the frames that it yields, until `request`, `sync` or `update` is called.
+        """
+        self._works_ahead = True
+        try:
+            for item in items:
+                yield from self.process(item)
+                yield from self.synced()
+            # The last intervals go side by side too.
+            self.ordering.finish()
+            yield from self.finished(ending=True)
+        finally:
+            self._works_ahead = False
         yield from self.flush()
         yield from self.synced()
 
     def request(self, t: int) -> None:
         """Ask for one more frame, at exactly `t`, before the data around `t` arrives."""
+        self._works_ahead = False
         t, done = operator.index(t), self._schedule.planned_until
         if done is not None and t < done:
             raise EvfiError(f"request({t}) comes too late: the frames up to {done} have been made")
@@ -109,6 +124,7 @@ class Interpolator:
 
     def sync(self, t: int) -> None:
         """Ask for a frame at exactly `t`, apart from the others, up to `history` seconds late. `synced` returns it."""
+        self._works_ahead = False
         t, keyframes = operator.index(t), self.ordering.keyframes
         if keyframes and t - keyframes[-1].t > _FURTHEST_SYNC:
             self.sync_requests.miss(t, keyframes[-1].t)
@@ -142,14 +158,16 @@ class Interpolator:
 
     def discard(self) -> None:
         """Forget all frames and events that are held. The engine and the alignment stay."""
+        self._made.clear()
         self.ordering.clear()
-        self._made, self._jobs, self._keyframe = deque(), deque(), []
+        self._jobs, self._keyframe = deque(), []
         self._begin_run()
 
     def update(self, **changes: Any) -> None:
         """Change `factor`, `rate`, `time_offset`, `confidence`, `deblur` or `exposure`. `factor` ends a `rate`."""
         self.settings = self.shutter.settings = self.changed(**changes)
         self.ordering.update(self.settings)
+        self._works_ahead = False
 
     def changed(self, **changes: Any) -> Settings:
         """Return the settings with `changes`, or say why they cannot be made. Any thread may call this."""
@@ -187,23 +205,30 @@ class Interpolator:
 
     def finished(self, *, ending: bool = False) -> Iterator[Frame]:
         """Yield whatever is ready. After an error, calling this again goes on with the next keyframe."""
-        while self._made or self._jobs or self._keyframe or self._plan(ending=ending):
-            if self._made:
-                self.counts["made"] += 1
-                yield self._made.popleft()
-            elif self._jobs:
+        while True:
+            ahead = self._threads_ahead
+            for frame in self._made.due(ahead.count if ahead else 0):
+                self.counts["made" if frame.synthesized else "keyframes"] += 1
+                yield frame
+            if self._jobs:
                 # One for each thread, or all if fewer than that would be left.
-                threads = self.renderer.engines.threads
-                count = len(self._jobs) if len(self._jobs) < 2 * threads else threads
+                at_once = _MOST_AT_ONCE if ahead else self.renderer.engines.threads.count
+                count = len(self._jobs) if len(self._jobs) < 2 * at_once else at_once
                 # After an error, the step's other jobs would each fail in turn.
                 jobs, self._jobs = self._jobs, deque()
-                self._made += self._make([jobs.popleft() for _ in range(count)])
+                self._made.add(self._make([jobs.popleft() for _ in range(count)], ahead))
                 self._jobs = jobs
             elif self._keyframe:
-                self.counts["keyframes"] += 1
-                yield self._copy(self._keyframe.pop())
+                self._made.add([self._copy(self._keyframe.pop())])
+            elif not self._plan(ending=ending):
+                break
         if ending:
             self._make_synced(ending=True)
+
+    @property
+    def _threads_ahead(self) -> Threads | None:
+        threads = self.renderer.engines.threads
+        return threads if self._works_ahead and threads.count > 1 else None
 
     def _begin_run(self, planned_until: int | None = None) -> None:
         kind = PredictSchedule if self.settings.mode == "predict" else InterpolateSchedule
@@ -249,11 +274,16 @@ class Interpolator:
         if needed >= keyframes[1].t:
             self.ordering.forget_before(needed)
 
-    def _make(self, jobs: list[Job]) -> list[Frame]:
+    def _make(self, jobs: list[Job], ahead: Threads | None = None) -> list[Frame]:
         if self.budget.effort:
             self._restore(jobs[0].keyframes)
+            work = self._synthesizer.plan(jobs, self.budget, confidence=self.settings.confidence)
+            if ahead:
+                self._made.start(work, ahead)
+                return []
+            self._made.wait()
             with suppress(NoEngineError):
-                return self._synthesizer.make(jobs, self.budget, confidence=self.settings.confidence)
+                return work()
         self.counts["shed_frames"] += len(jobs)
         return []
 

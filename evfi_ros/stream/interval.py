@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.engines.base import Engine, Feed, Shared
-from evfi_ros.events.sums import EventSums, Routing
+from evfi_ros.events.grid import Grid
+from evfi_ros.events.sums import EventSums
 from evfi_ros.items import Frame
 from evfi_ros.shutter.integral import Response
 from evfi_ros.shutter.timing import Shutter
@@ -20,8 +22,8 @@ class Interval:
     Attributes:
         keyframes: On the events' clock.
         reduction: The picture's pixels on a side of one working pixel.
-        routing: Where the sensor's pixels lie in the picture, unless they are the same.
-        later_routing: The same after the second keyframe, if near things move.
+        pixel_map: Where the sensor's pixels lie in the picture, unless they are the same.
+        later_map: The same after the second keyframe, if near things move.
         shutter: That of the second keyframe, if it is to be restored.
         response: The camera's, likewise.
         inputs: Those of `deblur`, which its expected error needs again.
@@ -34,8 +36,8 @@ class Interval:
 
     keyframes: Sequence[Frame]
     reduction: int = 1
-    routing: Routing | None = None
-    later_routing: Routing | None = None
+    pixel_map: PixelMap | None = None
+    later_map: PixelMap | None = None
     shutter: Shutter = field(default_factory=Shutter)
     response: Response = field(default_factory=Response)
     inputs: Feed = field(default_factory=dict)
@@ -48,6 +50,12 @@ class Interval:
     @cached_property
     def without_events(self) -> Interval:
         return Interval(self.keyframes, self.reduction)
+
+    def grid(self, shape: tuple[int, int]) -> Grid:
+        """Return where to sum the events, for a working size of that `shape`."""
+        if self.pixel_map:
+            return self.pixel_map.grid(self.reduction, shape)
+        return Grid.in_place(self.keyframes[0].size, self.reduction, shape)
 
     def phase(self, t: int) -> float:
         """Return a time as 0 at the first of two keyframes, and 1 at the second."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from evfi_ros.items import Array, Events
-from evfi_ros.shutter.timing import Shutter, on_row_clocks
+from evfi_ros.shutter.timing import Shutter, heights_of_rows, on_row_clocks
 from evfi_ros.stream.local_align import AFTERWARDS, LocalMaps
 from evfi_ros.stream.ordering import Ordering
 
@@ -17,7 +17,7 @@ class IntervalEvents:
         local: The interval's local alignment, if it has any.
         predicts_from: The time from which the scene has moved on from that.
         shutter: The one that made frames are to have.
-        routes: The model sums events straight from the sensor's pixels.
+        sums: The model sums events straight from the sensor's pixels.
     """
 
     def __init__(
@@ -28,11 +28,11 @@ class IntervalEvents:
         predicts_from: int | None,
         shutter: Shutter,
         *,
-        routes: bool,
+        sums: bool,
     ) -> None:
         self._ordering, self._alignment, self._shutter = ordering, ordering.alignment, shutter
         self._start = self._until = start
-        self._count, self._predicts_from, self.routes = 0, predicts_from, routes and not shutter.readout
+        self._count, self._predicts_from, self._sums = 0, predicts_from, sums
         self.pixel_map = local.at() if local else ordering.alignment.pixel_map
         self.later_map = local.at(AFTERWARDS) if local and predicts_from is not None else self.pixel_map
         self._retimed: Events | None = None
@@ -54,15 +54,16 @@ class IntervalEvents:
         events, before = self._ordering.use(self._start, end), self._until
         self._until = max(before, end)
         self._count = len(self._ordering.ring.between(self._start, self._until))
-        if self.later_map:
-            self.later_map.enlist(events.between(before, end))
-        if self.routes:
-            return events
         if not self._shutter.readout:
-            return self._mapped(events, most)
+            return events if self._sums else self._mapped(events, most)
         if end > before or self._retimed is None:
-            half, rows = abs(self._shutter.readout) // 2, self._shutter.row_times(self._alignment.framing[1].size[1])
-            more = on_row_clocks(self._mapped(self._ordering.use(before - half, end + half), most), rows, before, end)
+            half, heights = abs(self._shutter.readout) // 2, heights_of_rows(self._alignment.framing[1].size[1])
+            events = self._ordering.use(before - half, end + half)
+            if not self._sums:
+                events = self._mapped(events, most)
+            elif self.pixel_map:
+                heights = self.pixel_map.heights
+            more = on_row_clocks(events, self._shutter.delays(heights), before, end)
             self._retimed = more if self._retimed is None else Events.join([self._retimed, more])
         return self._retimed
 
@@ -73,6 +74,8 @@ class IntervalEvents:
             events = kept
         if self.pixel_map is None or self.later_map is None:
             return events
+        for each in {self.pixel_map, self.later_map}:
+            each.enlist(events)
         if self.pixel_map is self.later_map or self._predicts_from is None:
             return self.pixel_map(events)
         split = int(events.t.searchsorted(self._predicts_from))

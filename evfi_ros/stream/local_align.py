@@ -44,7 +44,6 @@ class LocalMaps:
         start, end = (t + shutter.lag for t in ordering.event_times([first, second]))
         events = ordering.ring.between(start - shutter.reach, end + shutter.reach)
         evidence = Evidence(first.original.image, second.original.image, start, end, events, second.shown.white)
-        self.pixel_map.enlist(events)
         # Noise alone would put events anywhere, and a prediction would go on with that when motion begins.
         is_telling = len(events) >= _FEWEST_EVENTS and evidence.liveliness >= LIVELY / 10
         unchanged = before._located if before else search.unmoved
@@ -69,7 +68,7 @@ class LocalMaps:
 
     def _map(self, located: Located) -> PixelMap:
         scale = np.diag(self._alignment.framing[1].matrix)[:2]
-        return self.pixel_map.shifted(np.rint(located.shifts * scale).astype(np.int32), POOL * self._search.cell)
+        return self.pixel_map.shifted(located.shifts * scale, self._search.way_back(located), POOL * self._search.cell)
 
     @cached_property
     def _travel(self) -> Array:

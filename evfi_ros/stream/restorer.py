@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.events.faults import is_mains_flicker
 from evfi_ros.items import MILLISECOND, Events
 from evfi_ros.stream.interval import Interval
@@ -57,16 +58,18 @@ class Restorer:
             renderer = self._renderer.for_restoring
             frames = [replace(other.shown, t=t + other.t - keyframe.t, white=frame.white), replace(frame, t=t)]
             reduction = renderer.engines.reduction(frame, coarsening)
-            interval = Interval(frames, reduction, shutter=shutter, response=response)
-            events = Events.none() if stays else self._events(keyframe, other, t + shutter.lag, shutter.reach)
+            interval, events = Interval(frames, reduction, shutter=shutter, response=response), Events.none()
+            if not stays and self._ordering.alignment.calibration:
+                # Some of the events before the exposure show whether there should be more in it.
+                middle, more = t + shutter.lag, abs(keyframe.t - other.t) // 8
+                events = self._ordering.use(middle - shutter.reach - more, middle + shutter.reach)
+                interval.pixel_map = self._pixel_map(keyframe, other)
             (made,) = renderer.render_all(interval, events, [t], confidence=confidence)
             frame, error = frame if stays else replace(frame, image=made.image, exposure=0), made.confidence
         keyframe.restored, keyframe.late = replace(frame, confidence=error), shutter.lag * (not stays)
 
-    def _events(self, keyframe: Keyframe, other: Keyframe, t: int, reach: int) -> Events:
-        """Some of those before the exposure show whether there should be more in it."""
-        events = self._ordering.use(t - reach - abs(keyframe.t - other.t) // 8, t + reach)
+    def _pixel_map(self, keyframe: Keyframe, other: Keyframe) -> PixelMap | None:
         is_first = keyframe.t < other.t
         if local := self._watch.local_maps(*(keyframe, other) if is_first else (other, keyframe)):
-            return local.at(-AT_THE_END if is_first else AT_THE_END)(events)
-        return self._ordering.alignment.heard(events)
+            return local.at(-AT_THE_END if is_first else AT_THE_END)
+        return self._ordering.alignment.pixel_map

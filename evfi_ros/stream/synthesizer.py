@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evfi_ros.items import MILLISECOND, Frame
+from evfi_ros.items import MILLISECOND, Array, Events, Frame
 from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.halving import Halving, nearest_eighth
 from evfi_ros.stream.interval import Interval
@@ -48,6 +48,27 @@ class _Open:
     source: tuple[object, ...]
 
 
+@dataclass(frozen=True)
+class Work:
+    """Making some frames of one interval. It needs nothing more of the stream, so any thread may call it."""
+
+    interval: Interval
+    events: Events
+    stamps: list[int]
+    render: Callable[[], list[Frame]]
+    seen: Array | bool
+
+    def __call__(self) -> list[Frame]:
+        return [self._finished(frame, t) for frame, t in zip(self.render(), self.stamps, strict=True)]
+
+    def _finished(self, made: Frame, t: int) -> Frame:
+        if (error := made.confidence) is None:
+            return replace(made, t=t)
+        if restored := [each.confidence for each in self.interval.keyframes if each.confidence is not None]:
+            error = np.hypot(error, _INHERITED * sum(restored) / len(restored))
+        return replace(made, t=t, confidence=error + np.logical_not(self.seen) * np.float32(_UNSEEN_ERROR * made.white))
+
+
 class Synthesizer:
     def __init__(self, renderer: Renderer, ordering: Ordering, shutter: ShutterWatch, *, syncs: bool) -> None:
         self._shutter = shutter
@@ -56,8 +77,8 @@ class Synthesizer:
         self._retimed: dict[Keyframe, Frame] = {}
         self._open = deque[_Open](maxlen=_KEPT_FOR_SYNC if syncs else 1)
 
-    def make(self, jobs: Sequence[Job], budget: Budget, *, confidence: bool) -> list[Frame]:
-        """Do some jobs of one interval, or one prediction."""
+    def plan(self, jobs: Sequence[Job], budget: Budget, *, confidence: bool) -> Work:
+        """Return the work of some jobs of one interval, or one prediction."""
         job = jobs[0]
         model, frames = self._renderer.model, self._on_sensor_clock(job.keyframes)
         if model.mode == "predict":
@@ -71,13 +92,15 @@ class Synthesizer:
             around = [frames[min(max(index, 0), len(frames) - 1)] for index in indices]
         held = self._opened(job, around, frames[0].t, self._renderer.engines.reduction(around[0], budget.coarsening))
         events = held.events.until(max(frames[-1].t, times[-1]), None if model.reduces else budget.most_events)
-        if model.midpoint_only:
-            eighth, render = nearest_eighth(start.t, end.t, job.t), self._renderer.render
+
+        def render() -> list[Frame]:
+            if not model.midpoint_only:
+                return self._renderer.render_all(held.interval, events, times, confidence=confidence)
+            eighth, one = nearest_eighth(start.t, end.t, job.t), self._renderer.render
             assert eighth is not None
-            made = [self._halving.frame(frames, job.first, eighth, times[0], lambda k, at: render(k, events, at))]
-        else:
-            made = self._renderer.render_all(held.interval, events, times, confidence=confidence)
-        return [_finished(frame, each.t, held) for frame, each in zip(made, jobs, strict=True)]
+            return [self._halving.frame(frames, job.first, eighth, times[0], lambda k, at: one(k, events, at))]
+
+        return Work(held.interval, events, [each.t for each in jobs], render, confidence and held.events.seen)
 
     def _opened(self, job: Job, around: list[Frame], start: int, reduction: int) -> _Open:
         model, watch = self._renderer.model, self._shutter
@@ -94,10 +117,10 @@ class Synthesizer:
             around[-1].t if model.mode == "predict" else None,
         )
         local = watch.local_maps(pair[0], pair[-1])
-        events = IntervalEvents(self._ordering, start, local, predicts_from, shutter, routes=model.reduces)
+        events = IntervalEvents(self._ordering, start, local, predicts_from, shutter, sums=model.reduces)
         interval = Interval(around, reduction)
-        if events.routes and events.pixel_map and events.later_map:
-            interval.routing, interval.later_routing = events.pixel_map.routing, events.later_map.routing
+        if model.reduces:
+            interval.pixel_map, interval.later_map = events.pixel_map, events.later_map
         self._open.append(held := _Open(interval, events, source))
         return held
 
@@ -114,13 +137,3 @@ class Synthesizer:
             is_same = old and (old.t, old.white) == (frame.t, white) and old.image is frame.image
             self._retimed[keyframe] = old if old and is_same else frame
         return list(self._retimed.values())
-
-
-def _finished(made: Frame, t: int, held: _Open) -> Frame:
-    if (error := made.confidence) is None:
-        return replace(made, t=t)
-    if restored := [each.confidence for each in held.interval.keyframes if each.confidence is not None]:
-        error = np.hypot(error, _INHERITED * sum(restored) / len(restored))
-    return replace(
-        made, t=t, confidence=error + np.logical_not(held.events.seen) * np.float32(_UNSEEN_ERROR * made.white)
-    )

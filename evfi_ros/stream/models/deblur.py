@@ -10,8 +10,10 @@ import numpy as np
 from evfi_ros.engines.base import Feed
 from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.faults import flicker, silence
+from evfi_ros.events.grid import Grid
 from evfi_ros.events.sums import without_hot_pixels
 from evfi_ros.items import Array, Events, Frame
+from evfi_ros.networks.realtime.constants import CELL
 from evfi_ros.shutter.integral import double_integral
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models.first_flow import first_flow, pixel_grid
@@ -22,7 +24,7 @@ _ENDS = 0.7  # Of the blur's length: how far apart the two places are from which
 
 
 class DeblurModel(ReducedModel):
-    """It takes the events on the keyframes' own pixels. The first, earlier or later, shows how the scene moves."""
+    """The first keyframe, earlier or later, shows how the scene moves."""
 
     can_predict = True
 
@@ -38,13 +40,12 @@ class DeblurModel(ReducedModel):
         def from_pictures() -> Feed:
             feed = self.keyframe_inputs(interval)
             speed = self.speed(interval, feed["grey"][0])
-            rows = shutter.row_times(frame.size[1])[:: 4 * interval.reduction]
-            late = np.pad(rows[: speed.shape[1]], (0, max(speed.shape[1] - len(rows), 0)), "edge")
-            motion = np.concatenate([speed * (_ENDS * shutter.exposure), speed * late[:, None]], dtype=np.float32)
+            late = shutter.delays(Grid.in_place(frame.size, CELL * interval.reduction, speed.shape[1:]).heights)
+            motion = np.concatenate([speed * (_ENDS * shutter.exposure), speed * late], dtype=np.float32)
             return {"first": feed["second"], "grey": feed["grey"][:, 1:], "motion": motion[None]}
 
         def from_events() -> Feed:
-            maps = double_integral(events, frame.t, shutter, response, frame.size, interval.reduction, shape)
+            maps = double_integral(events, frame.t, shutter, response, grid := interval.grid(shape))
             activity = without_hot_pixels(maps.activity[None])[0]
             log_gain: Array = np.clip(maps.log_gain, -_MOST_LOG_GAIN, _MOST_LOG_GAIN) * (activity > 0)
             step, middle = response.step, frame.t + shutter.lag
@@ -60,10 +61,12 @@ class DeblurModel(ReducedModel):
                 response.dark,
             )
             steps = response.darker, response.brighter
+            marks = np.stack([log_gain, activity * np.float32(step / 2), maps.slope * np.float32(2 * step)])
+            marks = grid.resampled(marks)[None]
             return {
-                "log_gain": log_gain[None, None],
-                "marks": np.stack([log_gain, activity * np.float32(step / 2), maps.slope * np.float32(2 * step)])[None],
-                "bins": maps.bins[None],
+                "log_gain": marks[:, :1],
+                "marks": marks,
+                "bins": grid.resampled(maps.bins)[None],
                 "facts": figures(
                     *self.extent(interval), *facts, response.dark, *steps, interval.reduction, frame.white
                 ),

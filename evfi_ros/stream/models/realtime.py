@@ -47,8 +47,8 @@ class RealtimeModel(ReducedModel):
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
         (first, second), reduction = interval.keyframes, interval.reduction
         shape, duration = self.working_shape(interval), max(second.t - first.t, 1)
-        interval.sums = sums = EventSums(first.t, duration, first.size, reduction, shape, interval.routing)
-        sums.later_routing = interval.later_routing or interval.routing
+        later = interval.later_map.grid(reduction, shape) if interval.later_map else None
+        interval.sums = sums = EventSums(first.t, duration, interval.grid(shape), later)
         span, extent, predicts = (first.t, second.t), self.extent(interval), self.mode == "predict"
 
         def from_pictures() -> Feed:
