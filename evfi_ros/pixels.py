@@ -72,3 +72,11 @@ def to_grey(pixels: Array, colours: int, reduction: int, white: np.float32, grey
             for x in range(width):
                 row[x] += column[np.uint64(x * run)] * scale
         row[width:] = row[width - 1]
+
+
+def block_means(image: Array, side: int) -> Array:
+    """Return a grey picture in the same levels, each pixel of which is the mean of `side` x `side`."""
+    side = min(side, *image.shape[:2])
+    grey = np.empty((image.shape[0] // side, image.shape[1] // side), np.float32)
+    to_grey(*rows_of(image), side, np.float32(1), grey)
+    return grey

@@ -10,6 +10,7 @@ import numpy as np
 
 from evfi_ros.compiled import kernel
 from evfi_ros.items import MILLISECOND, Array, Events, Size
+from evfi_ros.pixels import block_means
 
 REACH = 60 * MILLISECOND  # The largest lag, either way, that is looked for.
 SHORTEST_INTERVAL = 20 * MILLISECOND
@@ -36,11 +37,7 @@ class Evidence:
 
     def change(self, cell: int) -> tuple[Array, Array]:
         """Return the change in log brightness in cells of that many pixels, and where neither picture is clipped."""
-        height, width = (max(side // cell, 1) for side in self.first.shape[:2])
-        first, second = (
-            _grey(cv2.resize(image[: height * cell, : width * cell], (width, height), interpolation=cv2.INTER_AREA))
-            for image in (self.first, self.second)
-        )
+        first, second = (block_means(image, cell) for image in (self.first, self.second))
         dark = _DARK * float(first.mean() + second.mean()) / 2 + 0.5 * self.white / 255
         change = cv2.log((second + dark) / (first + dark))
         usable = np.maximum(first, second) < _CLIPPED * self.white
@@ -59,11 +56,6 @@ class Evidence:
         _add(grid, window.x, window.y, window.p, cell)
         # A hot pixel must not outweigh the scene.
         return np.clip(grid, -6 * cell * cell, 6 * cell * cell)
-
-
-def _grey(image: Array) -> Array:
-    values = image.astype(np.float32)
-    return values if values.ndim == 2 else (values[..., 0] + values[..., 1] + values[..., 2]) / 3
 
 
 @kernel

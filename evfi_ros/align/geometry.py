@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -20,6 +21,12 @@ def transform(homography: Array, points: Array) -> Array:
 
 def pixel_centres(size: Size) -> Array:
     return np.indices(size[::-1], np.float64)[::-1].reshape(2, -1).T
+
+
+@lru_cache(8)
+def pixel_grid(height: int, width: int) -> Array:
+    """Return each pixel's (x, y), as OpenCV's `remap` takes them."""
+    return np.ascontiguousarray(pixel_centres((width, height)), np.float32).reshape(height, width, 2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from evfi_ros.align.evidence import Evidence
-from evfi_ros.align.geometry import Calibration, pixel_centres, transform
+from evfi_ros.align.geometry import Calibration, pixel_centres, pixel_grid, transform
 from evfi_ros.align.search import cell_matrix
 from evfi_ros.align.timing import working_cell
 from evfi_ros.compiled import kernel
@@ -17,7 +17,6 @@ from evfi_ros.engines.kernels.rows import bilinear, clamp
 from evfi_ros.items import Array, Size
 from evfi_ros.shutter.timing import Shutter
 
-from evfi_ros.align.pixel_map import X
 POOL = 2  # Cells on a side of a region.
 STEADY_DEPTH = 10  # Intervals over which a scene's main depth is averaged.
 _MOST_DEPTHS = 40
@@ -30,10 +29,10 @@ _NUDGE_COST = 0.004
 
 @dataclass(frozen=True, eq=False)
 class Located:
-    """For each region of the sensor.
+    """For each region of the frame: the part where the calibration puts that region of the sensor.
 
     Attributes:
-        shifts: (x, y) in frame pixels, from where the calibration puts it.
+        shifts: (x, y) in frame pixels, by which the calibration misses it with its events.
         nearness: Its place along the baseline, in the order of inverse distance. Zero without one.
     """
 
@@ -119,18 +118,21 @@ class LocalSearch:
     def _sweep(self, sums: Array, change: Array, axis: Array) -> Located:
         costs = _costs(sums, change, self.places, axis, self._depths)
         is_unusual = np.abs(np.arange(len(self._depths)) - costs.sum(axis=(0, 1)).argmin()) > 1
-        costs = cv2.GaussianBlur(costs, (7, 7), X["win"]) + np.float32(X["share"]) * cv2.blur(costs, (X["wide"],)*2)
-        costs += np.float32(X["usual"]) * is_unusual
-        forward = _lowest(costs, self._depths)
-        axis = self.in_regions(axis[::POOL, ::POOL] * np.float32(self.frame_cell))
-        back = _lowest(_from_the_frame(costs, axis, self._depths), self._depths)
-        if X["med0"]>1: back = cv2.medianBlur(back, X["med0"]); forward = cv2.medianBlur(forward, X["med0"])
-        grid = np.indices(back.shape, np.float32)[::-1].transpose(1, 2, 0)
-        other = cv2.remap(forward, grid - axis * back[..., None], None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-        self.bad = abs(other - back) > 2 * (self._depths[1] - self._depths[0])
-        if X["holes"]==2: back = np.where(self.bad, cv2.erode(back, np.ones((3,3),np.uint8)), back)
-        if X["holes"]==3: back = np.where(self.bad, np.median(back), back)
-        return self.at(back)
+        costs = cv2.GaussianBlur(costs, (7, 7), _WINDOW) + np.float32(_WIDE_SHARE) * cv2.blur(costs, (_WIDE, _WIDE))
+        costs += np.float32(_USUAL_DEPTH) * is_unusual
+        axis = self._in_regions(axis[::POOL, ::POOL] * np.float32(self.frame_cell))
+        of_sensor, of_frame = (
+            cv2.medianBlur(_lowest(each, self._depths), 5)
+            for each in (costs, _from_the_frame(costs, axis, self._depths))
+        )
+        # What only one camera sees matches something by chance, but the other then disagrees.
+        agrees = abs(_taken(of_sensor, -axis * of_frame[..., None]) - of_frame) <= self._one_surface
+        return self.at(np.where(agrees, of_frame, np.median(of_frame[::2, ::2])))
+
+    @property
+    def _one_surface(self) -> float:
+        """The most by which its nearness may be found to differ."""
+        return float(2 * (self._depths[1] - self._depths[0]))
 
     def at(self, nearness: Array) -> Located:
         assert self._axis is not None
@@ -139,30 +141,34 @@ class LocalSearch:
     @cached_property
     def _to_regions(self) -> Array:
         """For each region, the matrix that turns a move in frame pixels into one in regions."""
-        slopes = [cv2.Sobel(self.places, -1, *order, ksize=1, borderType=cv2.BORDER_REPLICATE) for order in np.eye(2, dtype=int)]
-        for each, axis in zip(slopes, (1, 0)):
-            np.moveaxis(each, axis, 0)[[0, -1]] *= 2
-        return np.linalg.pinv(np.stack(slopes, axis=-1)[::POOL, ::POOL] * np.float32(POOL * self.frame_cell / 2))
+        places = np.pad(self.places, ((0, 1), (0, 1), (0, 0)), "reflect", reflect_type="odd")
+        slopes = [places[:-1, 1:] - self.places, places[1:, :-1] - self.places]
+        return np.linalg.pinv(np.stack(slopes, axis=-1)[::POOL, ::POOL] * np.float32(POOL * self.frame_cell))
 
-    def in_regions(self, moves: Array) -> Array:
+    def _in_regions(self, moves: Array) -> Array:
         matrix = self._to_regions
         return np.asarray(matrix[..., 0] * moves[..., :1] + matrix[..., 1] * moves[..., 1:])
 
     def carried(self, located: Located, travel: Array) -> Located:
         """Return it after each region has moved that many frame pixels. Nearer things cover farther ones."""
-        nearness = _carried(located.nearness, np.rint(self.in_regions(travel)).astype(np.int32))
-        return self.at(cv2.medianBlur(nearness, 3))
+        return self.at(cv2.medianBlur(_carried(located.nearness, self._in_regions(travel)), 3))
 
-    def way_back(self, located: Located) -> Array:
-        """Return for the part of the frame where the calibration puts each region: how far its events lie from it."""
-        back = self.in_regions(located.shifts) * np.float32(-POOL * self.cell)
-        if X["holes"]==1 and hasattr(self,"bad"): back[self.bad] = 1e5
-        return back
+    def ways(self, located: Located) -> tuple[Array, Array]:
+        """Return where each sensor region's events go, in frame pixels; and whence a frame region's come, in sensor
+        pixels. The second is NaN where something nearer hides the region from the sensor.
+        """
+        back, there = -self._in_regions(located.shifts), located.shifts
+        if self.has_baseline:
+            front = _carried(located.nearness, back)
+            there, back[_taken(front, back) > located.nearness + self._one_surface] = self.at(front).shifts, np.nan
+        return there, back * np.float32(POOL * self.cell)
 
-    def shifted(self, located: Located) -> Array:
-        """Return where each cell lies in frame cells."""
-        shifts = located.shifts.repeat(POOL, 0).repeat(POOL, 1)[: self._size[1], : self._size[0]]
-        return np.asarray(self.places + shifts / np.float32(self.frame_cell))
+
+def _taken(values: Array, moves: Array) -> Array:
+    """Return for each region the value that lies that far from it."""
+    return cv2.remap(
+        values, pixel_grid(*values.shape) + moves, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
+    )
 
 
 @kernel
@@ -216,33 +222,36 @@ def _costs(sums: Array, change: Array, places: Array, axis: Array, steps: Array)
 
 @kernel
 def _from_the_frame(costs: Array, axis: Array, steps: Array) -> Array:
-    (height, width), result = costs.shape[:2], np.empty_like(costs)
+    """Return the `costs` of the sensor's regions for those of the frame in which each step puts them."""
+    (height, width), result, zero = costs.shape[:2], np.empty_like(costs), np.float32(0)
     for y in range(height):
         for x in range(width):
             for k in range(len(steps)):
-                row = min(max(round(y - steps[k] * axis[y, x, 1]), 0), height - 1)
-                place = min(max(x - steps[k] * axis[y, x, 0], 0), width - 1.001)
-                column = int(place)
-                result[y, x, k] = costs[row, column, k] + (place - column) * (costs[row, column + 1, k] - costs[row, column, k])
+                across = clamp(np.float32(x) - steps[k] * axis[y, x, 0], zero, np.float32(width - 1))
+                down = clamp(np.float32(y) - steps[k] * axis[y, x, 1], zero, np.float32(height - 1))
+                left, top = np.uint32(across), np.uint32(down)
+                right, below = (
+                    min(np.uint32(left + 1), np.uint32(width - 1)),
+                    min(np.uint32(top + 1), np.uint32(height - 1)),
+                )
+                upper, lower = (
+                    (costs[top, left, k], costs[top, right, k]),
+                    (costs[below, left, k], costs[below, right, k]),
+                )
+                result[y, x, k] = bilinear(*upper, *lower, across - np.float32(left), down - np.float32(top))
     return result
 
 
 @kernel
 def _carried(nearness: Array, moves: Array) -> Array:
     """What comes into view keeps the nearness that was there."""
-    result = _splat(nearness, moves)
-    return np.where(np.isinf(result), nearness, result)
-
-
-@kernel
-def _splat(nearness: Array, moves: Array) -> Array:
     (height, width), result = nearness.shape, np.full_like(nearness, -np.inf)
     for y in range(height):
         for x in range(width):
-            row, column = y + moves[y, x, 1], x + moves[y, x, 0]
+            row, column = y + round(moves[y, x, 1]), x + round(moves[y, x, 0])
             if 0 <= row < height and 0 <= column < width:
                 result[row, column] = max(result[row, column], nearness[y, x])
-    return result
+    return np.where(np.isinf(result), nearness, result)
 
 
 @kernel

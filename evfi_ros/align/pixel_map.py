@@ -85,7 +85,8 @@ class PixelMap:
 
         Args:
             there: By how many output pixels (x, y) the events of each region move.
-            back: For the output pixels that this map has in each region: by how many sensor pixels their source does.
+            back: For the output pixels that this map has in each region: by how many sensor pixels their source does,
+                or NaN if the sensor does not see them.
             region: See above.
         """
         return _Shifted(self, there, back, region) if there.any() else self
@@ -111,12 +112,12 @@ class PixelMap:
 class _Shifted(PixelMap):
     def __init__(self, base: PixelMap, there: Array, back: Array, region: int) -> None:
         super().__init__(base._calibration, base._event_size, base._view)
-        self._base, self._there, self._back, self._region = base, there, back, region
+        self._base, self._there, self._back, self._region = base, there, np.nan_to_num(back, nan=-2 * _FAR), region
         self.heights = base.heights
 
     def _moved(self, sources: Array, cell: int) -> Array:
         places = (sources + 0.5) * (cell / self._region) - 0.5
-        return sources + cv2.remap(self._back / cell, places, None, X["interp"], borderMode=cv2.BORDER_REPLICATE)
+        return sources + cv2.remap(self._back / cell, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
 
     @cached_property
     def _sources(self) -> Array:
@@ -130,5 +131,3 @@ class _Shifted(PixelMap):
         grid = self._base.grid(reduction, shape)
         assert grid.sources is not None
         return replace(grid, sources=self._moved(grid.sources, grid.cell))
-import os
-X=eval("dict(dict(interp=0,holes=0,med0=5,usual=.004,win=1.7,share=.3,wide=21),%s)"%os.environ.get("X",""))

@@ -31,10 +31,12 @@ def kernels(threads: Threads) -> dict[str, Kernel]:
     return {
         "halve": integral.halve,
         "squash": integral.squash,
+        "normalise": integral.normalise,
         "account": integral.account,
         "integrate": integral.integrate,
         "compare": motion.compare,
         "describe": motion.describe,
+        "smoothed": motion.smoothed,
         "out_of_view": motion.out_of_view,
         "carry": mixing.carry,
         "mix": partial(mixing.mix, threads=threads),
@@ -60,7 +62,7 @@ class NumbaEngine(Engine):
                     steps.append(partial(_call, piece, available[piece.operator]))
                 else:
                     shapes = {key: feed[key].shape for key in piece.inputs}
-                    # Frames are drawn side by side, a thread each.
+                    # The pieces are small. ONNX Runtime's own threads would spin for longer than they work.
                     steps.append(Session(bytes.fromhex(piece.graph), shapes, 1))
                 feed |= steps[-1](feed)
             self._stages[name] = steps, stage.results

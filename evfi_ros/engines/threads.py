@@ -16,31 +16,42 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
         self._helpers = ThreadPoolExecutor(count, "evfi engine")
+        self._started: set[Future[Any]] = set()
+
+    @property
+    def free(self) -> int:
+        """How many threads could share a piece of work now, the caller's own among them."""
+        return max(self.count - max(len(self._started) - 1, 0), 1)
 
     def start(self, task: Callable[[], Result], after: Future[Any] | None = None) -> Future[Result]:
         """Leave a task to the helpers. While it waits for the one that it comes `after`, it takes none of them."""
-        if after is None:
-            return self._helpers.submit(task)
         outcome = Future[Result]()
 
-        def follow() -> None:
+        def work() -> None:
             try:
                 outcome.set_result(task())
             except BaseException as error:
                 outcome.set_exception(error)
+            self._started.discard(outcome)
 
-        after.add_done_callback(lambda _: self._helpers.submit(follow))
+        def submit(_: object = None) -> None:
+            self._started.add(outcome)
+            self._helpers.submit(work)
+
+        after.add_done_callback(submit) if after else submit()
         return outcome
 
     def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        if (count := min(self.free, len(tasks))) <= 1:
+            return [function(task) for task in tasks]
         results: list[Any] = [None] * len(tasks)
 
         def work(share: int) -> None:
-            for index in range(share, len(tasks), self.count):
+            for index in range(share, len(tasks), count):
                 results[index] = function(tasks[index])
 
         # The caller has the largest share, because only a helper that is done can join the work within a task.
-        helping = {self._helpers.submit(work, share): share for share in range(1, min(self.count, len(tasks)))}
+        helping = {self._helpers.submit(work, share): share for share in range(1, count)}
         try:
             work(0)
             for helper, share in helping.items():

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
+from evfi_ros.align.geometry import pixel_grid
 from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.white import eight_bits
 
@@ -29,10 +30,6 @@ def signed_sum(events: Events, size: Size) -> Array:
 
 
 @lru_cache(maxsize=2)
-def _positions(size: Size) -> Array:
-    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
-
-
 class Classical:
     """Makes frames between two keyframes, or after them, from `events` that cover all those times."""
 
@@ -82,7 +79,7 @@ class Classical:
     @cached_property
     def _flows(self) -> tuple[Array, Array]:
         if min(self._first.size) < _SMALLEST_FOR_FLOW:
-            return (still := 0 * _positions(self._first.size)), still
+            return (still := 0 * pixel_grid(*self._first.image.shape[:2])), still
         a, b = grey8(self._first.image, self._white), grey8(self._second.image, self._white)
         forward, backward = (
             cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*pair, None) for pair in ((a, b), (b, a))
@@ -91,7 +88,11 @@ class Classical:
 
     def _warp(self, image: Array, flow: Array) -> Array:
         return cv2.remap(
-            image, _positions(self._first.size) + flow, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+            image,
+            pixel_grid(*self._first.image.shape[:2]) + flow,
+            None,
+            cv2.INTER_LINEAR,
+            borderMode=cv2.BORDER_REPLICATE,
         )
 
     def _phase(self, t: int) -> float:

@@ -46,7 +46,9 @@ def _by_integral(stream: Interpolator, t: int) -> Frame:
         return frame
     reach = shutter.reach + abs(shutter.lag)
     events = stream.alignment.mapped(ordering.ring.between(middle - reach, middle + reach))
-    log_gain = double_integral(events, middle, shutter, response, Grid.in_place(frame.size, 1, frame.size[::-1])).log_gain
+    log_gain = double_integral(
+        events, middle, shutter, response, Grid.in_place(frame.size, 1, frame.size[::-1])
+    ).log_gain
     dark, levels = response.dark * frame.image.mean(), np.atleast_3d(frame.image)
     image = np.rint((levels + dark) * np.exp(log_gain)[..., None] - dark).clip(0, frame.white)
     return replace(frame, image=image.astype(frame.image.dtype).reshape(frame.image.shape), exposure=0)

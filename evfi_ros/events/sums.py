@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,26 +13,29 @@ from evfi_ros.events.grid import Grid
 from evfi_ros.items import Array, Events
 
 _SLICES = 20  # Of an interval. The sums are kept at each, so that any other time is a few events away.
-_MOST_SLICES = 3 * _SLICES  # A prediction seldom goes further, and memory must not grow when one does.
 _COUNTS_EVERY = 5  # Slices; counts take eight times the memory of signed sums.
 _LONE_EVENTS = 3
 _FULLEST_CELL = 32  # So that one hot pixel cannot outweigh a scene.
 _SIGNS = np.array([-1, 1], np.float32)
-_NO_COUNTS, _NO_SIGNS = np.zeros((2, 0, 0), np.float32), np.zeros((0, 0), np.float32)
+# The events, the column and row of cells for each x and y, one event's weight, and whether they are inverted.
+Source: TypeAlias = tuple[Array, Array, Array, Array, Array, Array, np.float32, bool]
 
 
 class EventSums:
     """Running sums from `start`, each the mean over the sensor's pixels in a working pixel.
 
-    Sums are kept up to the time given to `extend`. The other methods change nothing, and any thread may call them.
-    The `later` grid has the same cells, and serves the events after the `duration`.
+    Sums are kept up to the time given to `extend`, within that many `intervals` of that `duration`. The other
+    methods change nothing, and any thread may call them. The `later` grid has the same cells, and serves the events
+    after the first interval.
     """
 
-    def __init__(self, start: int, duration: int, grid: Grid, later: Grid | None = None) -> None:
-        self._start, self._duration, self._grid, self._later = start, duration, grid, later or grid
-        self._counts = [np.zeros((2, *grid.shape), np.float32)]
-        self._signs = [np.zeros((grid.shape[0] // 2, grid.shape[1] // 2), np.float32)]
-        self._running = self._counts[0]
+    def __init__(self, start: int, duration: int, grid: Grid, later: Grid | None = None, intervals: int = 1) -> None:
+        self._end, self._grid, self._later = start + duration, grid, later or grid
+        slices, (height, width) = _SLICES * intervals, grid.shape
+        self._times, self._kept = [start + duration * index // _SLICES for index in range(slices + 1)], 1
+        self._counts = np.empty((slices // _COUNTS_EVERY + 1, 2, height, width), np.float32)
+        self._signs = np.empty((slices + 1, height // 2, width // 2), np.float32)
+        self._counts[0] = self._signs[0] = 0
         self._heeded: Array | None = None
         self.heeded_share = 1.0
 
@@ -40,84 +44,92 @@ class EventSums:
         self._heeded = pixels.astype(np.float32) * (1 if self._heeded is None else self._heeded)
         self.heeded_share = float(self._heeded.mean())
 
-    def _time(self, index: int) -> int:
-        return self._start + self._duration * index // _SLICES
+    def _source(self, events: Events) -> Source:
+        return *events.columns, *self._grid.lookup, np.float32(1 / self._grid.cell**2), self._grid.inverted
 
     def _slice(self, t: int) -> int:
-        return min(max(((t - self._start + 1) * _SLICES - 1) // self._duration, 0), len(self._signs) - 1)
+        return max(bisect_right(self._times, t, hi=self._kept) - 1, 0)
 
     def extend(self, events: Events, t: int) -> None:
-        while (index := len(self._signs)) <= _MOST_SLICES and self._time(index) <= t:
-            self._signs.append(self._signs[-1].copy())
-            if self._running is self._counts[-1]:
-                self._running = self._running.copy()
-            self._add(self._running, self._signs[-1], events, self._time(index - 1), self._time(index))
-            if index % _COUNTS_EVERY == 0:
-                self._counts.append(self._running)
+        if (stop := bisect_right(self._times, t)) > self._kept:
+            _extend(self._counts, self._signs, self._source(events), np.array(self._times[:stop]), self._kept)
+            self._kept = stop
 
     def counts(self, events: Events, start: int, end: int) -> Array:
         """Return the darker and the brighter events in [start, end), without those of hot pixels."""
         counts = self._counts_until(events, end)
-        counts = counts - self._counts_until(events, start) if start > self._start else counts
-        counts = (self._grid if start < self._time(_SLICES) else self._later).resampled(without_hot_pixels(counts))
+        counts = counts - self._counts_until(events, start) if start > self._times[0] else counts
+        counts = (self._grid if start < self._end else self._later).resampled(without_hot_pixels(counts))
         return counts if self._heeded is None else counts * self._heeded
 
     def _counts_until(self, events: Events, t: int) -> Array:
         index = self._slice(t) // _COUNTS_EVERY
-        if (kept := self._time(index * _COUNTS_EVERY)) == t:
-            return self._counts[index]
-        self._add(counts := self._counts[index].copy(), _NO_SIGNS, events, kept, t)
-        return counts
+        kept = self._times[index * _COUNTS_EVERY]
+        return self._counts[index] if kept == t else _counted_on(self._counts[index], self._source(events), kept, t)
 
     def bins(self, events: Events, edges: Sequence[int]) -> Array:
         """Return brighter minus darker events between each two `edges`, summed over 2x2 pixels."""
-        bins, before = np.empty((len(edges) - 1, *self._signs[0].shape), np.float32), _NO_SIGNS
-        for number, t in enumerate(edges):
-            signs = self._signs[index := self._slice(t)]
-            if t > self._time(index):
-                self._add(_NO_COUNTS, signs := signs.copy(), events, self._time(index), t)
-            if number:
-                _difference(signs.ravel(), before.ravel(), bins[number - 1].ravel())
-            before = signs
-        if self._later is not self._grid and 0 < (early := bisect_left(edges, self._time(_SLICES))) < len(bins):
+        steps = np.array([(index := self._slice(t), self._times[index], t) for t in edges])
+        bins = _bins(self._signs, self._source(events), steps)
+        if self._later is not self._grid and 0 < (early := bisect_left(edges, self._end)) < len(bins):
             bins = np.concatenate([self._grid.resampled(bins[:early]), self._later.resampled(bins[early:])])
         else:
             bins = self._grid.resampled(bins)
         return bins if self._heeded is None else bins * self._heeded[::2, ::2]
 
-    def _add(self, counts: Array, signs: Array, events: Events, start: int, end: int) -> None:
-        grid = self._grid
-        _add(counts, signs, *grid.lookup, np.float32(1 / grid.cell**2), grid.inverted, *events.columns, start, end)
-
 
 @kernel
-def _add(
-    counts: Array,
-    signs: Array,
-    columns: Array,
-    rows: Array,
-    weight: np.float32,
-    inverted: bool,
-    t: Array,
-    x: Array,
-    y: Array,
-    p: Array,
-    start: int,
-    end: int,
-) -> None:
+def _add(counts: Array | None, signs: Array | None, source: Source, start: int, end: int) -> None:
+    t, x, y, p, columns, rows, weight, inverted = source
     for i in range(np.uint64(np.searchsorted(t, start)), np.uint64(np.searchsorted(t, end))):
         if x[i] < len(columns) and y[i] < len(rows):
             column, row, brighter = columns[x[i]], rows[y[i]], np.uint8((p[i] ^ inverted) & 1)
-            if counts.shape[1]:
+            if counts is not None:
                 counts[brighter, row, column] += weight
-            if len(signs):
+            if signs is not None:
                 signs[np.uint32(row >> 1), np.uint32(column >> 1)] += _SIGNS[brighter] * weight
 
 
 @kernel
-def _difference(after: Array, before: Array, result: Array) -> None:
-    for i in range(len(result)):
-        result[i] = min(max(after[i] - before[i], np.float32(-_FULLEST_CELL)), np.float32(_FULLEST_CELL))
+def _copy(source: Array, target: Array) -> None:
+    """Numba's own slice assignment is several times as slow."""
+    given, wanted = source.ravel(), target.ravel()
+    for i in range(len(given)):
+        wanted[i] = given[i]
+
+
+@kernel
+def _extend(counts: Array, signs: Array, source: Source, times: Array, kept: int) -> None:
+    for index in range(kept, len(times)):
+        running = (index - 1) // _COUNTS_EVERY + 1
+        if (index - 1) % _COUNTS_EVERY == 0:
+            _copy(counts[running - 1], counts[running])
+        _copy(signs[index - 1], signs[index])
+        _add(counts[running], signs[index], source, times[index - 1], times[index])
+
+
+@kernel
+def _counted_on(kept: Array, source: Source, start: int, end: int) -> Array:
+    counts = kept.copy()
+    _add(counts, None, source, start, end)
+    return counts
+
+
+@kernel
+def _bins(signs: Array, source: Source, steps: Array) -> Array:
+    """Each of the `steps` is an edge: the slice before it, that slice's time, and its own."""
+    bins, spare = np.empty((len(steps) - 1, *signs.shape[1:]), np.float32), np.empty((2, *signs.shape[1:]), np.float32)
+    before, most = signs[0].ravel(), np.float32(_FULLEST_CELL)
+    for number in range(len(steps)):
+        (index, kept, t), own = steps[number], spare[number % 2]
+        if t > kept:
+            _copy(signs[index], own)
+            _add(None, own, source, kept, t)
+        after, result = (own if t > kept else signs[index]).ravel(), bins[number - 1].ravel()
+        for i in range(len(result) * (number > 0)):
+            result[i] = min(max(after[i] - before[i], -most), most)
+        before = after
+    return bins
 
 
 @kernel

@@ -18,7 +18,7 @@ from evfi_ros.networks.realtime.constants import BINS, CELL, DARK, ERROR_GROWTH,
 from evfi_ros.networks.realtime.contrast import perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
 from evfi_ros.networks.realtime.motion import MotionStep, body
-from evfi_ros.networks.realtime.network import channel_mask, for_full_size, pyramid, squashed_bins
+from evfi_ros.networks.realtime.network import channel_mask, pyramid, squashed_bins
 from evfi_ros.networks.realtime.operators import halve, mix, render, squash
 
 _FIGURES = 8  # The facts that describe the frame, then its brightness.
@@ -83,8 +83,8 @@ class Deblur(Network):
         field, phase = inputs["field"], torch.full_like(inputs["unit"], 0.5)
         reduction, white = inputs["facts"][:, -2:].split(1, dim=1)
         level = inputs["unit"] * white
-        mixed = mix(inputs["pair"], inputs["guide"], inputs["squashed_marks"], for_full_size(field, reduction), phase)
         figures = torch.cat([phase, reduction, level, white], dim=1)
+        mixed = mix(inputs["pair"], inputs["guide"], inputs["squashed_marks"], field, figures)
         (image,) = render(inputs["first"], inputs["first"], field, *mixed, figures)
         error = torch.exp((4 * field[:, LOG_ERROR:ERROR_GROWTH] - 3).clamp(-8, 2)) * level
         return {"image": image, "error": error, "guide": shrink(inputs["guide"], 2) * level}

@@ -10,13 +10,14 @@ from evfi_ros.stream.synthesizer import Budget
 
 _EVENTS_A_PIXEL_WHEN_OVERLOADED = 4
 _LEAD = 0.5  # Seconds in which to subscribe again, and to gather an interval's events.
+_RESPITE = 0.1  # Seconds with no backlog before measuring goes on. Sooner, it would keep a node overloaded.
 
 
 class LoadControl:
     def __init__(self, stream: Interpolator, builder: EngineBuilder, rate: KeyframeRate, deadlines: Deadlines) -> None:
         self._stream, self._builder, self._rate = stream, builder, rate
         self.shedder, self.working_size = FrameShedder(deadlines.made), WorkingSizeControl(deadlines.coarsening)
-        self.event_shedder = EventShedder()
+        self.event_shedder, self._deadlines, self._busy_until = EventShedder(), deadlines, 0.0
 
     @property
     def events_off_until(self) -> float:
@@ -34,7 +35,9 @@ class LoadControl:
         is_blind = stream.settings.mode == "predict" and now < self.events_off_until
         if is_overtaking or is_blind or self._builder.holds_frames_up:
             effort = 0.0
-        return Budget(effort, coarsening, most_events)
+        if effort < 1 or backlog > self._deadlines.coarsening / 2:
+            self._busy_until = now + _RESPITE
+        return Budget(effort, coarsening, most_events, now < self._busy_until)
 
     def _coarsening(self, backlog: float, now: float) -> int:
         steps, keyframes, engines = (
@@ -49,4 +52,6 @@ class LoadControl:
         if wanted > steps and (reduction == present or not engines.find(keyframes[-1].shown, reduction)):
             return steps
         self.working_size.note_change(wanted - steps, backlog, now)
+        if wanted > steps:
+            self.shedder.try_again()
         return wanted

@@ -13,7 +13,6 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-from evfi_ros.engines.backends import default_threads
 from evfi_ros.errors import EvfiError, blame, explained, one_line
 from evfi_ros.events.messages import EVENT_TYPES
 from evfi_ros.recordings.camera_info import CAMERA_INFO
@@ -96,8 +95,7 @@ class InterpolatorNode(LifecycleNode):
         settings = parameters.values(self, Settings)
         with explained():
             settings["history"] = max(Settings(**settings).history, SYNC_HISTORY * bool(self._options.sync_topic))
-        # One core is left to DDS and the drivers: the network's threads would spin while they wait for it.
-        stream = Interpolator(**settings | {"threads": settings["threads"] or default_threads(spare=1)})
+        stream = Interpolator(**settings)
         self._pipeline = Pipeline(stream, self._options)
         if not stream.settings.rate:
             self.set_parameters([Parameter("factor", value=stream.factor)])

@@ -14,7 +14,7 @@ _WATCHED = 0.05  # Seconds over which the share of decoding is measured.
 _EVENT_PAUSES = (1.0, 8.0)  # Seconds. They grow likewise.
 _RECURRING = 3.0  # Seconds after a pause.
 _SETTLING = 0.3  # Seconds in which a smaller working size must show its effect.
-_CALM = 0.45  # Share of the time that is spent working, below which the next larger working size fits.
+_CALM = 0.65  # Share of the time that is spent working, below which the next larger working size is tried.
 _PATIENCE = (3.0, 120.0)  # Seconds of calm before it is tried. They double whenever that fails.
 
 
@@ -72,6 +72,10 @@ class FrameShedder:
         if now >= self.paused_until:
             self.paused_until = now + min(self._pause * max(seconds, self._deadline), _LONGEST_PAUSE)
             self._pause, self._in_time = min(max(4 * self._pause, _PAUSES[0]), _PAUSES[1]), 0
+
+    def try_again(self) -> None:
+        """Frames have become cheaper."""
+        self.paused_until = self._pause = 0.0
 
     def effort(self, backlog: float, interval: float, steps: float, now: float) -> float:
         """Return the share of an interval's `steps` to make, when keyframes come every `interval` seconds."""

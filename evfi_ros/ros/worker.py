@@ -125,7 +125,7 @@ class Worker:
             pipeline.builder.provide(
                 newest.shown, stream.budget.coarsening, overloaded=overloaded, patience=patience, restoring=restoring
             )
-        if pipeline.grade and stream.budget.effort == 1 and not pipeline.builder.is_compiling:
+        if pipeline.grade and not stream.budget.is_busy and not pipeline.builder.is_compiling:
             pipeline.grade.step(message.arrival)
 
     def _sync(self, t: int) -> None:

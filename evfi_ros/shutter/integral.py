@@ -101,7 +101,12 @@ def _integrate(
     for i in range(len(t)):
         if x[i] >= len(columns) or y[i] >= len(rows):
             continue
-        column, row, brighter, now = columns[x[i]], rows[y[i]], np.uint8((p[i] ^ inverted) & 1), np.float32(t[i] - stamp)
+        column, row, brighter, now = (
+            columns[x[i]],
+            rows[y[i]],
+            np.uint8((p[i] ^ inverted) & 1),
+            np.float32(t[i] - stamp),
+        )
         across = min(column, np.uint32(times.shape[1] - 1))
         sign, start = np.float32(2 * np.int32(brighter) - 1) * weight, times[row, across, 0]
         nearness = one - abs(now) * per_nearby
@@ -112,7 +117,9 @@ def _integrate(
             after = state[row, column, 0] = min(max(before * factors[brighter], one / _MOST_GAIN), _MOST_GAIN)
             if now < 0:
                 state[row, column, 1] = after
-            state[row, column, 2] += (after - before) * min(max((times[row, across, 2] - now) * per_exposure, zero), one)
+            state[row, column, 2] += (after - before) * min(
+                max((times[row, across, 2] - now) * per_exposure, zero), one
+            )
             state[row, column, 3] += weight
             part = min(np.uint32(np.int32((now - start) * times[row, across, 3])), np.uint32(BINS - 1))
             bins[np.uint32(part), np.uint32(row >> 1), np.uint32(column >> 1)] += sign

@@ -10,6 +10,7 @@ import numpy as np
 
 from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Events, Frame, empty_columns
+from evfi_ros.pixels import block_means
 from evfi_ros.shutter.timing import ALL_ROWS, Rows, from_middle
 
 SIDE = 4  # Pixels. Averaging hides the events' coarse steps, which would otherwise pass for blur.
@@ -45,10 +46,6 @@ def _lots(shape: tuple[int, int]) -> Array:
     return np.random.default_rng(0).exponential(size=shape).astype(np.float32)
 
 
-def _grey(image: Array, axis: int) -> Array:
-    return image.astype(np.float32) if image.ndim == axis else image.mean(axis=-1, dtype=np.float32)
-
-
 def sample(
     first: Frame, second: Frame, events: Events, shown: Rows = ALL_ROWS, seen: Array | None = None
 ) -> Patches | None:
@@ -57,7 +54,7 @@ def sample(
     if min(width, height) < 2 or second.t <= first.t:
         return None
     images = [frame.image[: height * SIDE, : width * SIDE] for frame in (first, second)]
-    before, after = (_grey(cv2.resize(x, (width, height), interpolation=cv2.INTER_AREA), 2) for x in images)
+    before, after = (block_means(frame.image, SIDE) for frame in (first, second))
     unit = float(before.mean() + after.mean()) / 2 + second.white / 500
     change, usable = (
         cv2.log((after + unit / 10) / (before + unit / 10)),
@@ -80,7 +77,9 @@ def sample(
     numbers = np.full((height, width), -1, np.int32)
     numbers[rows, columns] = np.arange(count)
     blocks = [x.reshape(height, SIDE, width, SIDE, *x.shape[2:])[rows, :, columns] for x in images]
-    levels = np.stack([_grey(block, 3).reshape(count, -1) for block in blocks]) / np.float32(unit)
+    levels = np.stack(
+        [block.reshape(count, SIDE**2, -1).mean(axis=2, dtype=np.float32) for block in blocks]
+    ) / np.float32(unit)
     t, x, y, p = empty_columns(len(events))
     kept = _pick(*events.columns, numbers, t, x, y, p)
     heights = from_middle((rows + 0.5) * SIDE / first.size[1], shown)

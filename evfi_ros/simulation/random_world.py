@@ -96,7 +96,7 @@ def random_scene(rng: np.random.Generator, size: Size, textures: Array, interval
     return replace(scene, tints=scene.tints / np.percentile(scene.render(np.array([interval])), rng.uniform(90, 99.5)))
 
 
-def random_event_sensor(rng: np.random.Generator, interval: float, clean_share: float = 0.2) -> EventSensor:
+def random_event_sensor(rng: np.random.Generator, interval: float, clean_share: float) -> EventSensor:
     lopsided = rng.random() < 0.06
     sensor = EventSensor(
         threshold=log_uniform(rng, 0.1, 0.6) * (1.6 if lopsided else 1),

@@ -241,16 +241,13 @@ class Interpolator:
             return False
         known_until = self._schedule.known_until
         if self.aligner and known_until is not None and self.makes_frames:
-            self.aligner.observe(known_until, may_look=self.budget.effort == 1)
+            self.aligner.observe(known_until, may_look=not self.budget.is_busy)
         self.judge.observe(ending=ending)
         # A prediction from a keyframe may begin before its events are in, but restoring it may not.
         newest = self._schedule.waiting if self.settings.deblur else None
         if self.makes_frames and (until := newest.t if newest else known_until) is not None:
-            self.shutter.observe(
-                until,
-                may_look=self.budget.effort > 0 if self.settings.deblur else self.budget.effort == 1,
-                ending=ending,
-            )
+            may_look = self.budget.effort > 0 if self.settings.deblur else not self.budget.is_busy
+            self.shutter.observe(until, may_look=may_look, ending=ending)
         step = self._schedule.take_step(Demand(self.factor, self.settings.rate, self.budget.effort), ending=ending)
         if step is None:
             self._forget()

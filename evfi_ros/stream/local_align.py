@@ -9,9 +9,11 @@ from statistics import mean
 import numpy as np
 
 from evfi_ros.align.evidence import LIVELY, Evidence
+from evfi_ros.align.geometry import View
 from evfi_ros.align.local import POOL, STEADY_DEPTH, LocalSearch, Located
 from evfi_ros.align.pixel_map import PixelMap
-from evfi_ros.items import Array
+from evfi_ros.items import Array, Frame
+from evfi_ros.networks.realtime.constants import CELL
 from evfi_ros.shutter.timing import Shutter
 from evfi_ros.stream.models.deblur import speed_between
 from evfi_ros.stream.ordering import Keyframe, Ordering
@@ -24,6 +26,14 @@ _KEPT = 2  # Intervals besides the newest. Measuring the shutter looks back that
 class LocalMaps:
     """Events are looked at as this is made. Each map is made when it is first asked for.
 
+    Args:
+        pixel_map: The calibration's.
+        search: Of the same calibration.
+        evidence: With the camera's whole frames.
+        view: The part of those that is output.
+        shutter: As far as it is to be allowed for.
+        before: Those of the interval before.
+
     Attributes:
         depth: The nearness of most of the scene.
         usual_depth: Its mean over the latest intervals.
@@ -31,21 +41,17 @@ class LocalMaps:
 
     def __init__(
         self,
-        ordering: Ordering,
+        pixel_map: PixelMap,
         search: LocalSearch,
-        first: Keyframe,
-        second: Keyframe,
+        evidence: Evidence,
+        view: View,
         shutter: Shutter,
-        before: LocalMaps | None,
+        before: LocalMaps | None = None,
     ) -> None:
-        self._alignment, self._search, self._frames = ordering.alignment, search, [first.shown, second.shown]
-        assert ordering.alignment.pixel_map is not None
-        self.pixel_map = ordering.alignment.pixel_map
-        start, end = (t + shutter.lag for t in ordering.event_times([first, second]))
-        events = ordering.ring.between(start - shutter.reach, end + shutter.reach)
-        evidence = Evidence(first.original.image, second.original.image, start, end, events, second.shown.white)
+        self.pixel_map, self._search, self._scale = pixel_map, search, np.diag(view.matrix)[:2]
+        self._frames = [Frame(t, x, white=evidence.white) for t, x in enumerate((evidence.first, evidence.second))]
         # Noise alone would put events anywhere, and a prediction would go on with that when motion begins.
-        is_telling = len(events) >= _FEWEST_EVENTS and evidence.liveliness >= LIVELY / 10
+        is_telling = len(evidence.events) >= _FEWEST_EVENTS and evidence.liveliness >= LIVELY / 10
         unchanged = before._located if before else search.unmoved
         self._located: Located = search.locate(evidence, 0, shutter) if is_telling else unchanged
         self.depth = self.usual_depth = float(np.median(self._located.nearness))
@@ -67,20 +73,16 @@ class LocalMaps:
         return self._map(self._search.at(nearness))
 
     def _map(self, located: Located) -> PixelMap:
-        scale = np.diag(self._alignment.framing[1].matrix)[:2]
-        return self.pixel_map.shifted(located.shifts * scale, self._search.way_back(located), POOL * self._search.cell)
+        there, back = self._search.ways(located)
+        return self.pixel_map.shifted(there * self._scale, back, POOL * self._search.cell)
 
     @cached_property
     def _travel(self) -> Array:
         """How far each region moves in an interval (x, y), in frame pixels."""
-        (first, second), matrix = self._frames, self._alignment.framing[1].matrix
         speed, reduction = speed_between(self._frames)
-        in_frame = self._search.shifted(self._located)[::POOL, ::POOL] * self._search.frame_cell
-        cells = (in_frame * np.diag(matrix)[:2] + matrix[:2, 2]) // (4 * reduction)
+        cells = self._search.places[::POOL, ::POOL] * self._search.frame_cell // (CELL * reduction)
         columns, rows = cells.clip(0, np.subtract(speed.shape[:0:-1], 1)).astype(int).transpose(2, 0, 1)
-        return np.asarray(
-            speed[:, rows, columns].transpose(1, 2, 0) * reduction * (second.t - first.t) / np.diag(matrix)[:2]
-        )
+        return np.asarray(speed[:, rows, columns].transpose(1, 2, 0) * reduction)
 
 
 class LocalAlign:
@@ -107,7 +109,10 @@ class LocalAlign:
         if key not in self._maps or self._maps[key][0] != source:
             self._maps = dict(list(self._maps.items())[-_KEPT:])
             before = next((maps for _, maps in reversed(self._maps.values())), None)
-            maps = LocalMaps(self._ordering, search, first, second, shutter, before)
+            start, end = (t + shutter.lag for t in self._ordering.event_times([first, second]))
+            events = self._ordering.ring.between(start - shutter.reach, end + shutter.reach)
+            evidence = Evidence(first.original.image, second.original.image, start, end, events, second.shown.white)
+            maps = LocalMaps(alignment.pixel_map, search, evidence, alignment.framing[1], shutter, before)
             self._depths.append(maps.depth)
             self._maps[key], maps.usual_depth = (source, maps), mean(self._depths)
         return self._maps[key][1]

@@ -32,11 +32,13 @@ class Budget:
         effort: The share of the wanted frames to make. The rest are counted as `shed_frames`.
         coarsening: Steps below the usual working size.
         most_events: For a model with no working size, thin each interval's events to about this many.
+        is_busy: Measurements that can wait should, because they would cost frames now.
     """
 
     effort: float = 1.0
     coarsening: int = 0
     most_events: int | None = None
+    is_busy: bool = False
 
 
 @dataclass(eq=False)

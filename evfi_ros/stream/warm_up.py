@@ -31,7 +31,7 @@ def warm_up(renderer: Renderer) -> None:
     renderer.engines.spec(_SIZE, colour=False)
     for dtype in (np.uint8, np.uint16):
         keyframes = [Frame(t, np.zeros((*_SIZE, 3), dtype)) for t in (0, 2)]
-        interval = Interval(keyframes, routing=pixel_map.routing)
+        interval = Interval(keyframes, pixel_map=pixel_map)
         if renderer.engines.route.backend == "numba":
             renderer.engines.build(keyframes[0], 1, quiet=True)
             renderer.render_all(interval, Events.none(), [1])
@@ -46,8 +46,9 @@ def _warm_up_measurements(pixel_map: PixelMap) -> None:
     evidence = Evidence(first.image, second.image, first.t, second.t, Events.none(), 255)
     search = LocalSearch(Calibration(np.eye(3), parallax=Parallax(np.eye(3)[0], 0, 8)), _SIZE, _SIZE)
     located = search.locate(evidence, 0, Shutter())
-    pixel_map.shifted(np.ones_like(search.carried(located, located.shifts).shifts, np.int32), POOL * search.cell)
-    on_row_clocks(Events.none(), Shutter().row_times(1), 0, 1)
+    there, back = search.ways(search.carried(located, located.shifts))
+    pixel_map.shifted(there + 1, back, POOL * search.cell)(Events.none())
+    on_row_clocks(Events.none(), np.zeros((1, 1)), 0, 1)
     if patches := sample(first, second, Events.none()):
         ShutterMeter().add(patches, (None, None), None)
         ResponseFit().add(patches, [Shutter()] * 2)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.engines.base import Feed
 from evfi_ros.items import Array, Events, Frame
 from evfi_ros.shutter.integral import Response
@@ -27,6 +28,7 @@ class Example:
         flows: From that time to each keyframe, where they are known.
         shutter: For `deblur`, as it was measured.
         response: Likewise.
+        maps: The interval's `pixel_map` and `later_map`, if the events are a separate sensor's.
     """
 
     keyframes: Sequence[Frame]
@@ -36,10 +38,11 @@ class Example:
     flows: Array | None = None
     shutter: Shutter = field(default_factory=Shutter)
     response: Response = field(default_factory=Response)
+    maps: tuple[PixelMap | None, PixelMap | None] = None, None
 
     def tensors(self, model: Model) -> Feed:
         """Return the stream's own inputs, with the `truth` and the mask of `valid` pixels."""
-        interval = Interval(self.keyframes, shutter=self.shutter, response=self.response)
+        interval = Interval(self.keyframes, 1, *self.maps, shutter=self.shutter, response=self.response)
         feed = model.shared_inputs(interval, self.events) | model.frame_inputs(interval, self.events, self.truth.t)
         if isinstance(model, RealtimeModel):
             feed |= model.instant_inputs(interval, self.events, self.instant)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -19,14 +20,17 @@ from evfi_ros.simulation.random_world import log_uniform, random_event_sensor, r
 from evfi_ros.simulation.rig import Rig
 from evfi_ros.simulation.scene import Scene
 from evfi_ros.simulation.textures import texture_bank
+from evfi_ros.stream.local_align import AFTERWARDS, AT_THE_END
 from evfi_ros.stream.models.base import Model
 from evfi_ros.training.examples import Example, random_instant, random_phase
 from evfi_ros.training.recipe import Recipe
+from evfi_ros.training.side_by_side import SideBySide
 
 _TEXTURES = 400
 _MOST_PSNR = (25, 28, 30, 33, 36, 60)  # Of a blurred frame against the truth; one of these is drawn.
 _LARGER_STEPS = 1.13  # Trained on the steps that one small pair gives, the network overshoots in a stream.
 _MOST_LAG = 0.3  # Of an interval.
+_SIDE_BY_SIDE = 0.25  # Of the scenes.
 
 
 def _true_flows(scene: Scene, keyframe_times: Sequence[int], t: int, padded: tuple[int, int]) -> Array:
@@ -44,6 +48,12 @@ def _random_view(rng: np.random.Generator, model: Model, recipe: Recipe) -> tupl
     seconds = log_uniform(rng, 0.03, 0.3) if rng.random() < 0.75 else log_uniform(rng, 0.004, 1)
     crisp, textures = recipe.crisp and rng.random() < 0.75, texture_bank(_TEXTURES, photographs=True)
     return random_scene(rng, (int(width), int(height)), textures, seconds, crisp=crisp), seconds, crisp
+
+
+def _for_events(rig: Rig, beside: SideBySide | None) -> Rig:
+    seen = copy.copy(rig)
+    seen.scene = beside.scene if beside else rig.scene
+    return seen
 
 
 def _as_wanted(frame: Frame, recipe: Recipe) -> Frame:
@@ -68,14 +78,17 @@ def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> 
     """Return a keyframe to restore, with its shutter measured as the stream would from one pair of frames."""
     rig, interval, exposure, readout = _blurring_rig(rng, model, recipe)
     reach = int(((exposure + abs(readout)) / 2 + 0.2) * interval)
-    events = rig.events(-reach, interval + reach, least_steps=16)
+    beside = SideBySide.random(rng, rig.scene) if rng.random() < _SIDE_BY_SIDE else None
+    events = _for_events(rig, beside).events(-reach, interval + reach, least_steps=16)
     events = spoil(rng, events, rig.scene.size, interval) if rng.random() < 0.35 else events
 
     in_colour = recipe.colour and rng.random() < 0.4
     keyframes = [_as_wanted(rig.frame(t, colour=in_colour), recipe) for t in (0, interval)]
     given, skew = (round(share * interval * rng.normal(1, 0.02)) for share in (exposure, readout))
-    meter = ShutterMeter()
-    if patches := sample(keyframes[0], keyframes[1], events):
+    meter, (first, second) = ShutterMeter(), keyframes
+    evidence = Evidence(first.image, second.image, 0, interval, events, second.white)
+    local = beside and beside.maps(evidence, Shutter(given, skew))
+    if patches := sample(first, second, local.at()(events) if local else events):
         meter.add(patches, (given, given), skew)
     # The stream has many pairs from which to find the lag.
     measured = Shutter(given, skew, round(meter.shutter.lag * rng.uniform(0.8, 1.1)))
@@ -83,7 +96,7 @@ def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> 
     usable = events if meter.response.is_usable else Events.none()
     darker, brighter = (_LARGER_STEPS * step for step in (meter.response.darker, meter.response.brighter))
     response = replace(meter.response, darker=darker, brighter=brighter)
-    return Example(keyframes, usable, truth, interval, None, measured, response)
+    return Example(keyframes, usable, truth, interval, None, measured, response, (local and local.at(AT_THE_END), None))
 
 
 def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:
@@ -92,7 +105,7 @@ def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) 
     scene, seconds, crisp = _random_view(rng, model, recipe)
     size, interval = scene.size, int(seconds * SECOND)
     lighting = random_lighting(rng, seconds)
-    sensors = random_event_sensor(rng, seconds), random_frame_sensor(rng, seconds, crisp=crisp)
+    sensors = random_event_sensor(rng, seconds, clean_share=0.35), random_frame_sensor(rng, seconds, crisp=crisp)
     rig = Rig(scene, *sensors, rng, lighting)
 
     times = [index * interval for index in range(-model.context, 2 + model.context)]
@@ -101,7 +114,8 @@ def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) 
     lag = int(np.clip(lag, -0.05 * interval, 0.25 * interval))
     slack = int(_MOST_LAG * interval)
     start, end = times[0] - max(lag, 0) - interval // 6, max(times[-1], *targets) + slack
-    events = rig.events(start, end, least_steps=12 if lighting is None else 64)
+    beside = SideBySide.random(rng, scene) if model.reduces and rng.random() < _SIDE_BY_SIDE else None
+    events = _for_events(rig, beside).events(start, end, least_steps=12 if lighting is None else 64)
     events = spoil(rng, replace(events, t=events.t + lag), size, interval)
 
     unsteady = rng.choice([0, 0.008, 0.15], p=[0.6, 0.36, 0.04])
@@ -116,12 +130,14 @@ def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) 
     timing, (first, second) = LagEstimate(), keyframes[model.context : model.context + 2]
     timing.add(correlations(Evidence(first.image, second.image, 0, interval, events, second.white)))
     measured = int(np.clip(timing.lag * rng.normal(1, 0.2), -interval // 6, slack)) if rng.random() < 0.85 else 0
-    examples = []
+    events, examples = replace(events, t=events.t - measured), []
+    local = beside and beside.maps(Evidence(first.image, second.image, 0, interval, events, second.white), Shutter())
     for t, each in zip(targets, models, strict=True):
         gain = np.interp(t, times, gains) * np.exp(min(unsteady, 0.008) * rng.normal())
         instant = random_instant(rng, each, keyframes, t)
         flows = _true_flows(scene, (0, interval), instant, model.padded(size))
-        examples.append(Example(keyframes, replace(events, t=events.t - measured), shoot(t, gain), instant, flows))
+        maps = (local.at(), local.at(AFTERWARDS * (each.mode == "predict"))) if local else (None, None)
+        examples.append(Example(keyframes, events, shoot(t, gain), instant, flows, maps=maps))
     return examples
 
 

@@ -41,6 +41,20 @@ def squash(bins: Array, gain: Array) -> tuple[Array]:
     return (squashed,)
 
 
+def normalise(grey: Array, unit: Array) -> tuple[Array, Array]:
+    pair, ratio = _ratio(grey, ONE / unit[0, 0, 0])
+    return pair, np.log(ratio, out=ratio)  # NumPy's is vectorised, and Numba's is not.
+
+
+@kernel
+def _ratio(grey: Array, gain: np.float32) -> tuple[Array, Array]:
+    pair, ratio = grey * gain, np.empty_like(grey[:1])
+    first, second, flat = pair[0].ravel(), pair[1].ravel(), ratio.ravel()
+    for i in range(len(flat)):
+        flat[i] = (second[i] + _DARK) / (first[i] + _DARK)
+    return pair, ratio
+
+
 @kernel
 def account(log_change: Array, counts: Array, steps: Array) -> tuple[Array, Array]:
     balance, misfit = np.empty_like(counts), np.empty_like(counts)

@@ -16,31 +16,33 @@ _LEAST_BAND = 48  # Rows that are worth waking a thread for.
 
 
 @kernel
-def carry(field: Array, figures: Array) -> tuple[Array]:
+def carry(field: Array, figures: Array, other: Array, other_figures: Array) -> tuple[Array]:
+    total = np.zeros_like(field)
+    _add_carried(field, figures, total)
+    if other_figures[2, 0, 0]:
+        _add_carried(other, other_figures, total)
+    return (total,)
+
+
+@kernel
+def _add_carried(field: Array, figures: Array, total: Array) -> None:
     elapsed, bending, weight = figures.ravel()
-    height, width = field.shape[1:]
-    carried, flow, taps = np.empty_like(field), np.empty((2, width), np.float32), new_taps(width)
-    weights = np.full(len(field), weight)
+    (height, width), weights = field.shape[1:], np.full(len(field), weight)
     weights[c.BEND : c.BEND + 2] *= bending
     weights[c.ERROR_GROWTH] *= abs(elapsed)
-    if weight == 0 or (elapsed == 0 and bending == 1):
-        for k in range(len(field)):
-            given, result, scale = field[k].ravel(), carried[k].ravel(), weights[k]
-            for i in range(len(given)):
-                result[i] = given[i] * scale
-        return (carried,)
-    for y in range(height):
-        for axis in range(2):
-            travel, bend = field[c.TRAVEL + axis, y], field[c.BEND + axis, y]
-            for x in range(width):
-                flow[axis, x] = ((bending - ONE) * bend[x] - elapsed * travel[x]) / np.float32(c.CELL)
-        steps = rows.aim(taps, flow[0], flow[1], y, height)
-        for k in range(len(field)):
-            row, scale = carried[k, y], weights[k]
-            rows.sample(field[k], taps, steps, row)
-            for x in range(width):
-                row[x] *= scale
-    return (carried,)
+    moves, moved = elapsed != 0 or bending != 1, np.empty(height * width, np.float32)
+    taps, steps = new_taps(height * width), (np.uint32(0), np.uint32(0))
+    if moves:
+        flow = ((bending - ONE) * field[c.BEND : c.LEAN] - elapsed * field[: c.BEND]) / np.float32(c.CELL)
+        for y in range(height):
+            span = slice(y * width, (y + 1) * width)
+            steps = rows.aim((taps[0][span], taps[1][span], taps[2][span]), flow[0, y], flow[1, y], y, height)
+    for k in range(len(field)):
+        if moves:
+            rows.sample(field[k], taps, steps, moved)
+        given, result, scale = moved if moves else field[k].ravel(), total[k].ravel(), weights[k]
+        for i in range(len(result)):
+            result[i] += given[i] * scale
 
 
 @kernel
@@ -63,15 +65,15 @@ def _mix_row(
 
 
 @kernel
-def _filter_row(maps: Array, flow: Array, share: Array, filters: Array) -> None:
+def _filter_row(maps: Array, share: Array, fineness: np.float32, filters: Array) -> None:
     """Keep what the later rows need: for each axis the weights of the slope and the curvature, then two more."""
     smoothing, sharpening = maps[c.SMOOTHING], maps[c.SHARPENING]
     for axis in range(2):
-        to_first, to_second, curving = flow[axis], flow[2 + axis], filters[2 + axis]
+        to_first, to_second, curving = maps[axis], maps[2 + axis], filters[2 + axis]
         for x in range(len(share)):
             a, b = to_first[x] - np.floor(to_first[x]), to_second[x] - np.floor(to_second[x])
             blur = a * (ONE - a) + share[x] * (b * (ONE - b) - a * (ONE - a))
-            curving[x] = smoothing[x] * _QUARTER - sharpening[x] * blur * HALF
+            curving[x] = smoothing[x] * _QUARTER - sharpening[x] * blur * (fineness * HALF)
     for kept, channel in ((0, c.SHIFT_X), (1, c.SHIFT_Y), (4, c.OFFSET), (5, c.DENOISING)):
         source, target = maps[channel], filters[kept]
         for x in range(len(share)):
@@ -96,11 +98,11 @@ def _finish_row(above: Array, own: Array, below: Array, filters: Array, grey: Ar
 
 
 def mix(
-    pair: Array, guide: Array, misfit: Array, field: Array, phase: Array, *, threads: Threads
+    pair: Array, guide: Array, misfit: Array, field: Array, figures: Array, *, threads: Threads
 ) -> tuple[Array, Array, Array]:
     share, correction, grey = np.empty((3, *guide.shape), np.float32)
-    given, height = (pair, guide[0], misfit[0], field, phase[0, 0, 0], share[0], correction[0], grey[0]), pair.shape[1]
-    step = max(-(-height // threads.count), _LEAST_BAND)
+    given, height = (pair, guide[0], misfit[0], field, figures, share[0], correction[0], grey[0]), pair.shape[1]
+    step = max(-(-height // threads.free), _LEAST_BAND)
     threads.map(lambda top: _mix_band(*given, top, min(top + step, height)), range(0, height, step))
     return share, correction, grey
 
@@ -111,27 +113,26 @@ def _mix_band(
     guide: Array,
     misfit: Array,
     field: Array,
-    phase: np.float32,
+    figures: Array,
     share: Array,
     correction: Array,
     grey: Array,
     top: int,
     stop: int,
 ) -> None:
-    height, width = guide.shape
-    maps, taps = enlarger(field[: c.LOG_ERROR], c.CELL, width), new_taps(width)
+    (height, width), phase, fineness = guide.shape, figures[0, 0, 0], ONE / (figures[1, 0, 0] * figures[1, 0, 0])
+    maps, taps = enlarger(rows.with_flows(field[: c.LOG_ERROR], phase, ONE), c.CELL, width), new_taps(width)
     usual = clamp(phase, np.float32(c.SHARES[0]), np.float32(c.SHARES[1]))
-    flow, warped, spare = np.empty((4, width), np.float32), np.empty((2, width), np.float32), np.empty_like(share[0])
+    warped, spare = np.empty((2, width), np.float32), np.empty_like(share[0])
     # Two filters each need the row below, so they follow one and two rows behind. Row y is kept at y % 3.
     mixed, filters = np.empty((3, width), np.float32), np.empty((3, 6, width), np.float32)
     added, denoised = np.empty((3, width + 2), np.float32), np.empty((3, width + 2), np.float32)
     for lead in range(max(top - 2, 0), stop + 2):
         if lead < height:
             y, row, shares = lead, enlarged_row(maps, lead), share[lead] if top <= lead < stop else spare
-            rows.to_flows(row, phase, ONE, flow)
-            rows.warp_pair(pair, flow, y, taps, warped)
+            rows.warp_pair(pair, row, y, taps, warped)
             _mix_row(warped, guide[y], misfit[y], row, usual, shares, mixed[y % 3], added[y % 3])
-            _filter_row(row, flow, shares, filters[y % 3])
+            _filter_row(row, shares, fineness, filters[y % 3])
         if max(top, 1) <= lead <= height:
             above, own, below = max(lead - 2, 0) % 3, (lead - 1) % 3, min(lead, height - 1) % 3
             _denoise_row(added[above], added[own], added[below], mixed[own], filters[own, 5], denoised[own])

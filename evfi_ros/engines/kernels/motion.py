@@ -15,11 +15,11 @@ from evfi_ros.engines.kernels.rows import (
     new_taps,
     pad_row,
     tanh,
-    to_flows,
     warp_pair,
+    with_flows,
 )
 from evfi_ros.items import Array
-from evfi_ros.networks.realtime.constants import DAMPING
+from evfi_ros.networks.realtime.constants import DAMPING, MOTION_NOISE
 
 _DAMPING, _TWO, _FOUR = map(np.float32, (DAMPING, 2, 4))
 
@@ -31,11 +31,10 @@ def compare(pair: Array, guide: Array, misfit: Array, motion: Array, phase: Arra
         np.empty((3, height, width), np.float32),
         np.empty((3 + len(misfit), height, width), np.float32),
     )
-    flow, warped = np.empty((4, width), np.float32), np.empty((2, width), np.float32)
-    motions, taps, weight = enlarger(motion, width // motion.shape[2], width), new_taps(width), share[0, 0, 0]
+    warped, flow = np.empty((2, width), np.float32), with_flows(motion, phase[0, 0, 0], ONE)
+    flows, taps, weight = enlarger(flow, width // motion.shape[2], width), new_taps(width), share[0, 0, 0]
     for y in range(height):
-        to_flows(enlarged_row(motions, y), phase[0, 0, 0], ONE, flow)
-        warp_pair(pair, flow, y, taps, warped)
+        warp_pair(pair, enlarged_row(flows, y), y, taps, warped)
         apart, off, mixed, wanted, centred = compared[0, y], compared[1, y], compared[2, y], guide[0, y], pictures[2, y]
         for x in range(width):
             apart[x] = warped[1, x] - warped[0, x]
@@ -124,10 +123,23 @@ def describe(compared: Array, motion: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def smoothed(motion: Array) -> tuple[Array]:
+    own, result = motion.reshape(4, -1), _local_mean(_local_mean(motion))
+    steps, weights = result.reshape(4, -1), np.ones(own.shape[1], np.float32)
+    for k in range(4):
+        for i in range(len(weights)):
+            steps[k, i] -= own[k, i]
+            weights[i] += steps[k, i] * steps[k, i] * np.float32(MOTION_NOISE**-2)
+    for k in range(4):
+        for i in range(len(weights)):
+            steps[k, i] = own[k, i] + steps[k, i] / weights[i]
+    return (result,)
+
+
+@kernel
 def out_of_view(motion: Array, phase: Array, extent: Array) -> tuple[Array]:
     height, width = motion.shape[1:]
-    beyond, flow = np.empty((2, height, width), np.float32), np.empty((4, height * width), np.float32)
-    to_flows(motion.reshape(4, -1), phase[0, 0, 0], ONE, flow)
+    beyond, flow = np.empty((2, height, width), np.float32), with_flows(motion, phase[0, 0, 0], ONE).reshape(4, -1)
     half_x, half_y = np.float32(width - 1) * extent[0, 0, 0] * HALF, np.float32(height - 1) * extent[1, 0, 0] * HALF
     for k in range(2):
         for y in range(height):

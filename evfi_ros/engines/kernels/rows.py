@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -45,23 +46,26 @@ def enlarger(maps: Array, factor: int, width: int) -> Enlarger:
     return maps, factor, lefts, shares, widened, np.full(2, -1), row
 
 
+@partial(kernel, inline="always")
+def _spread(source: Array, factor: int, cells: int, inner: Array) -> None:
+    for x in range(cells):
+        left, step = source[x], source[x + 1] - source[x]
+        for k in range(factor):
+            inner[factor * x + k] = left + step * np.float32((k + (1 - factor % 2) / 2) / factor)
+
+
 @kernel
 def _widen(source: Array, factor: int, lefts: Array, shares: Array, row: Array) -> None:
     """The usual factors are spelled out, because only a loop with a constant stride vectorises."""
-    cells = min(len(source) - 1, (len(row) - factor // 2) // factor) if factor in (1, 2, 4) else 0
-    inner = row[factor // 2 :]
+    cells, inner = min(len(source) - 1, (len(row) - factor // 2) // factor) if factor <= 4 else 0, row[factor // 2 :]
     if factor == 1:
-        for x in range(cells):
-            inner[x] = source[x]
+        _spread(source, 1, cells, inner)
     elif factor == 2:
-        for x in range(cells):
-            left, step = source[x], (source[x + 1] - source[x]) / np.float32(4)
-            inner[2 * x], inner[2 * x + 1] = left + step, left + np.float32(3) * step
+        _spread(source, 2, cells, inner)
+    elif factor == 3:
+        _spread(source, 3, cells, inner)
     elif factor == 4:
-        for x in range(cells):
-            left, step = source[x], (source[x + 1] - source[x]) / np.float32(8)
-            inner[4 * x], inner[4 * x + 1] = left + step, left + np.float32(3) * step
-            inner[4 * x + 2], inner[4 * x + 3] = left + np.float32(5) * step, left + np.float32(7) * step
+        _spread(source, 4, cells, inner)
     for x in range(min(factor // 2, len(row))):
         row[x] = source[0]
     right = np.uint32(len(source) > 1)
@@ -130,13 +134,16 @@ def warp_pair(pair: Array, flow: Array, y: int, taps: Taps, result: Array) -> No
 
 
 @kernel
-def to_flows(motion: Array, phase: np.float32, scale: np.float32, flow: Array) -> None:
-    """Turn a row of travel and bend into the flows to both keyframes."""
+def with_flows(maps: Array, phase: np.float32, scale: np.float32) -> Array:
+    """Return a copy in which the travel and bend, which come first, have become the flows to both keyframes."""
+    result = maps.copy()
     for axis in range(2):
-        travel, bend, to_first, to_second = motion[axis], motion[2 + axis], flow[axis], flow[2 + axis]
-        for x in range(len(travel)):
-            to_first[x] = (bend[x] - phase * travel[x]) * scale
-            to_second[x] = to_first[x] + travel[x] * scale
+        travel, bend = maps[axis].ravel(), maps[2 + axis].ravel()
+        to_first, to_second = result[axis].ravel(), result[2 + axis].ravel()
+        for i in range(len(travel)):
+            to_first[i] = (bend[i] - phase * travel[i]) * scale
+            to_second[i] = to_first[i] + travel[i] * scale
+    return result
 
 
 @kernel

@@ -14,18 +14,27 @@ from evfi_ros.networks.layers import conv, repeat, shrink
 from evfi_ros.networks.realtime.constants import (
     BINS,
     CELL,
-    DARK,
     ERROR_GROWTH,
     FIELD,
     LOG_ERROR,
-    SHARPENING,
     SUMMARY,
     TRUST,
 )
 from evfi_ros.networks.realtime.contrast import ContrastFit, perceptron
 from evfi_ros.networks.realtime.fusion import Fusion
 from evfi_ros.networks.realtime.motion import COARSEST, MotionStep, MotionSteps, Plan
-from evfi_ros.networks.realtime.operators import account, carry, flows, halve, integrate, mix, render, squash
+from evfi_ros.networks.realtime.operators import (
+    account,
+    carry,
+    flows,
+    halve,
+    integrate,
+    mix,
+    normalise,
+    render,
+    smoothed,
+    squash,
+)
 
 _SHARED_STEPS = ((16, 1, 48, 1), (8, 2, 64, 2), (4, 2, 48, 1))
 _FRAME_STEPS = ((8, 2, 48, 2), (4, 2, 32, 2), (2, 2, 16, 2))
@@ -53,11 +62,6 @@ def channel_mask(index: int, count: int, like: Tensor) -> Tensor:
     """Return 1 for `count` of the field's channels from `index`, and 0 for the others."""
     channels = torch.arange(FIELD, device=like.device).view(1, -1, 1, 1)
     return ((channels >= index) & (channels < index + count)).float()
-
-
-def for_full_size(field: Tensor, reduction: Tensor) -> Tensor:
-    """Sharpening undoes a bilinear warp's blur, which at full size is a smaller part of a working pixel."""
-    return field * (1 + (1 / (reduction * reduction) - 1) * channel_mask(SHARPENING, 1, field))
 
 
 class RealtimeMode(Network):
@@ -88,17 +92,16 @@ class RealtimeMode(Network):
         duration, extent, faults, predicts, _ = inputs["facts"].split([1, 2, 2, 1, 2], dim=1)
         greys, few_counts, few_bins = pyramid(inputs["grey"]), pyramid(counts)[4], halve(bins)[0] / 4
         unit = greys[4].mean(dim=(1, 2, 3), keepdim=True) + 0.002
-        pairs = {scale: grey / unit for scale, grey in greys.items()}
+        pair, log_change = normalise(greys[1], unit)
+        pairs = {scale: grey / unit if scale > 1 else pair for scale, grey in greys.items()}
         brightest = torch.maximum(*greys[self.fusion.scale].split(1, dim=1))
         clipped = {self.fusion.scale: (brightest * 20 - 18.6).clamp(0, 1)}
         while max(clipped) < COARSEST:
             clipped[2 * max(clipped)] = shrink(clipped[max(clipped)], 2)
-        first, second = (pairs[1] + DARK).split(1, dim=1)
-        log_change = torch.log(second / first)
 
         exposure = [torch.log(unit / 0.2).clamp(min=-3) / 2, faults, clipped[COARSEST].mean((2, 3), keepdim=True)]
         facts = torch.cat([torch.log(duration / 0.08) / 3, *exposure], dim=1)
-        steps, summary = self.contrast(shrink(log_change, 4), few_counts, few_bins, facts)
+        steps, summary = self.contrast(pyramid(log_change)[4], few_counts, few_bins, facts)
         balance, misfit = account(log_change, counts, steps)
         misfits = pyramid(misfit)
 
@@ -142,6 +145,7 @@ class RealtimeMode(Network):
         levels |= {"guide": pyramid(guide), "bins": squashed_bins(bins, steps)}
         scene = {"phase": phase, "summary": summary, "extent": inputs["facts"][:, 1:3]}
         motions, features = self.frame_steps(inputs["motion"], inputs["context"], levels, scene)
+        motions[-1] = smoothed(motions[-1])[0]
         field = torch.cat([motions[-1], self.fusion(motions[-1], features[-1], levels, scene)], dim=1)
 
         # Where nothing at all has changed, the picture stays exactly as it is.
@@ -155,14 +159,13 @@ class RealtimeMode(Network):
 
     def draw(self, inputs: Tensors) -> Tensors:
         """Make the frame at `phase` from one estimate, or from the two around it."""
-        phase, (field,) = inputs["phase"], carry(inputs["field"], inputs["carry"])
-        if "other_field" in inputs:
-            field = field + carry(inputs["other_field"], inputs["other_carry"])[0]
+        phase, one = inputs["phase"], (inputs["field"], inputs["carry"])
+        (field,) = carry(*one, inputs.get("other_field", one[0]), inputs.get("other_carry", 0 * one[1]))
         reduction, white = inputs["facts"][:, 6:].split(1, dim=1)
         guide = self._guide(inputs, inputs["since"], inputs["bins"], phase, inputs["retime"])
-        mixed = mix(inputs["pair_1"], guide, inputs["misfit"], for_full_size(field, reduction), phase)
         level = inputs["unit"] * white
         figures = torch.cat([phase, reduction, level, white], dim=1)
+        mixed = mix(inputs["pair_1"], guide, inputs["misfit"], field, figures)
         (image,) = render(inputs["first"], inputs["second"], field, *mixed, figures)
         log_error = 4 * field[:, LOG_ERROR:ERROR_GROWTH] + 4 * field[:, ERROR_GROWTH:] - 3
         return {"image": image, "error": torch.exp(log_error.clamp(-8, 2)) * level, "guide": shrink(guide, 2) * level}

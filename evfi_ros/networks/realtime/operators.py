@@ -12,7 +12,18 @@ from torch.nn import functional
 
 from evfi_ros.networks.layers import enlarge, pixel_positions, resize, sampling_grid, shrink
 from evfi_ros.networks.operators import pixel_operator
-from evfi_ros.networks.realtime.constants import ALIKE, CELL, DAMPING, DARK, EVENT_NOISE, FIELD, LEAN, LOG_ERROR, SHARES
+from evfi_ros.networks.realtime.constants import (
+    ALIKE,
+    CELL,
+    DAMPING,
+    DARK,
+    EVENT_NOISE,
+    FIELD,
+    LEAN,
+    LOG_ERROR,
+    MOTION_NOISE,
+    SHARES,
+)
 
 
 def flows(motion: Tensor, phase: Tensor) -> Tensor:
@@ -49,6 +60,13 @@ def halve(maps: Tensor) -> tuple[Tensor]:
 @pixel_operator
 def squash(bins: Tensor, gain: Tensor) -> tuple[Tensor]:
     return (torch.tanh(bins * gain),)
+
+
+@pixel_operator
+def normalise(grey: Tensor, unit: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a pair of keyframes in that `unit` of brightness, and the change in its logarithm."""
+    first, second = ((pair := grey / unit) + DARK).split(1, dim=1)
+    return pair, torch.log(second / first)
 
 
 @pixel_operator
@@ -128,6 +146,13 @@ def describe(compared: Tensor, motion: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @pixel_operator
+def smoothed(motion: Tensor) -> tuple[Tensor]:
+    """Average out the motion's noise, and leave its edges."""
+    step = _local_mean(_local_mean(motion)) - motion
+    return (motion + step / (1 + step.square().sum(dim=1, keepdim=True) / MOTION_NOISE**2),)
+
+
+@pixel_operator
 def out_of_view(motion: Tensor, phase: Tensor, extent: Tensor) -> tuple[Tensor]:
     """Return, for each keyframe, how far outside it a `motion` in its own cells points. `extent` is not padding."""
     flow = flows(motion, phase)
@@ -139,22 +164,30 @@ def out_of_view(motion: Tensor, phase: Tensor, extent: Tensor) -> tuple[Tensor]:
     return (torch.maximum(beyond_x, beyond_y).clamp(0, 1),)
 
 
-@pixel_operator
-def carry(field: Tensor, figures: Tensor) -> tuple[Tensor]:
-    """Return an instant's field as it is at another time, having moved with the scene.
-
-    The `figures` are the phase since that instant, the ratio of the two times' bends, and a weight for the result.
-    """
+def _carried(field: Tensor, figures: Tensor) -> Tensor:
     elapsed, bending, weight = figures.split(1, dim=1)
     travel, bend = field[:, :LEAN].split(2, dim=1)
     moved = _warp(field, (((bending - 1) * bend - elapsed * travel) / CELL).detach())
     travel, bend, rest = moved.split([2, 2, FIELD - LEAN], dim=1)
-    return (weight * torch.cat([travel, bending * bend, rest[:, :-1], elapsed.abs() * rest[:, -1:]], dim=1),)
+    return weight * torch.cat([travel, bending * bend, rest[:, :-1], elapsed.abs() * rest[:, -1:]], dim=1)
 
 
 @pixel_operator
-def mix(pair: Tensor, guide: Tensor, misfit: Tensor, field: Tensor, phase: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the second keyframe's share in each working pixel, what to add to that mix, and the grey result."""
+def carry(field: Tensor, figures: Tensor, other: Tensor, other_figures: Tensor) -> tuple[Tensor]:
+    """Return the sum of two instants' fields as they are at another time, having moved with the scene.
+
+    The `figures` are the phase since that instant, the ratio of the two times' bends, and a weight for the result.
+    """
+    return (_carried(field, figures) + _carried(other, other_figures),)
+
+
+@pixel_operator
+def mix(pair: Tensor, guide: Tensor, misfit: Tensor, field: Tensor, figures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the second keyframe's share in each working pixel, what to add to that mix, and the grey result.
+
+    The `figures` are those of `render`.
+    """
+    phase, reduction = figures[:, :2].split(1, dim=1)
     motion, weights = enlarge(field[:, :LOG_ERROR], CELL).split([LEAN, LOG_ERROR - LEAN], dim=1)
     lean, trust, side, shift_x, shift_y, smoothing, offset = weights[:, :7].split(1, dim=1)
     choice, sharpening, outlier_trust, denoising = weights[:, 7:].split(1, dim=1)
@@ -175,7 +208,7 @@ def mix(pair: Tensor, guide: Tensor, misfit: Tensor, field: Tensor, phase: Tenso
     # Gradients move the picture by a fraction of a pixel, and curvatures blur or sharpen it, without a warp.
     left, right, up, down = _neighbours(grey)
     fraction = (flow - flow.floor()).detach()
-    spread = fraction * (1 - fraction)  # The variance of the blur that a bilinear warp adds.
+    spread = fraction * (1 - fraction) / reduction.square()  # The variance of the blur that `render`'s warp adds.
     blur_x, blur_y = torch.lerp(spread[:, :2], spread[:, 2:], share.detach()).split(1, dim=1)
     along_x = shift_x * (right - left) / 2 + (smoothing / 4 - sharpening * blur_x / 2) * (left + right - 2 * grey)
     along_y = shift_y * (down - up) / 2 + (smoothing / 4 - sharpening * blur_y / 2) * (up + down - 2 * grey)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from evfi_ros.align.geometry import pixel_grid
 from evfi_ros.engines.base import Feed
 from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.events.faults import flicker, silence
@@ -16,7 +17,7 @@ from evfi_ros.items import Array, Events, Frame
 from evfi_ros.networks.realtime.constants import CELL
 from evfi_ros.shutter.integral import double_integral
 from evfi_ros.stream.interval import Interval
-from evfi_ros.stream.models.first_flow import first_flow, pixel_grid
+from evfi_ros.stream.models.first_flow import first_flow
 from evfi_ros.stream.models.reduced import ReducedModel, figures
 
 _MOST_LOG_GAIN = 3

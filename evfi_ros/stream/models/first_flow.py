@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import cv2
 import numpy as np
 
-from evfi_ros.align.geometry import pixel_centres
+from evfi_ros.align.geometry import pixel_grid
 from evfi_ros.items import Array
 from evfi_ros.networks.realtime.constants import CELL
 
@@ -50,8 +48,3 @@ def _search(source: Array, target: Array) -> Array:
 
 def _sample(maps: Array, places: Array) -> Array:
     return cv2.remap(maps, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-
-
-@lru_cache(4)
-def pixel_grid(height: int, width: int) -> Array:
-    return pixel_centres((width, height)).astype(np.float32).reshape(height, width, 2)

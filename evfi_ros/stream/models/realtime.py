@@ -48,8 +48,10 @@ class RealtimeModel(ReducedModel):
         (first, second), reduction = interval.keyframes, interval.reduction
         shape, duration = self.working_shape(interval), max(second.t - first.t, 1)
         later = interval.later_map.grid(reduction, shape) if interval.later_map else None
-        interval.sums = sums = EventSums(first.t, duration, interval.grid(shape), later)
         span, extent, predicts = (first.t, second.t), self.extent(interval), self.mode == "predict"
+        # A prediction seldom goes further, and memory must not grow when one does.
+        intervals = round(FURTHEST_PHASE) if predicts else 1
+        interval.sums = sums = EventSums(first.t, duration, interval.grid(shape), later, intervals)
 
         def from_pictures() -> Feed:
             feed = self.keyframe_inputs(interval)
