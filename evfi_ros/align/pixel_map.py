@@ -20,11 +20,15 @@ def _as_map(points: Array, size: Size) -> Array:
     return np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR).astype(np.float32).reshape(*size[::-1], 2)
 
 
-def _shrunk(maps: Array, factor: int, shape: tuple[int, int]) -> Array:
-    """Return the means of blocks, padded with the edge."""
+def _shrunk(maps: Array, factor: int) -> Array:
+    """Return the means of blocks."""
     height, width = (max(side // factor, 1) for side in maps.shape[:2])
-    small = cv2.resize(maps[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
-    return cv2.copyMakeBorder(small, 0, shape[0] - height, 0, shape[1] - width, cv2.BORDER_REPLICATE)
+    return cv2.resize(maps[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
+
+
+def _padded(maps: Array, shape: tuple[int, int], value: float) -> Array:
+    room = 0, shape[0] - maps.shape[0], 0, shape[1] - maps.shape[1]
+    return cv2.copyMakeBorder(maps, *room, cv2.BORDER_CONSTANT, value=(value, value))
 
 
 class PixelMap:
@@ -73,12 +77,13 @@ class PixelMap:
         return self._grids[reduction, shape]
 
     def _grid(self, reduction: int, shape: tuple[int, int]) -> Grid:
-        sources, size = _shrunk(self._sources, reduction, shape), self._event_size
-        steps = np.hypot(*(sources[::4, 1 : shape[1] // 2 : 4] - sources[::4, : shape[1] // 2 - 1 : 4]).T)
+        sources, size = _shrunk(self._sources, reduction), self._event_size
+        steps = np.hypot(*np.diff(sources[::4], axis=1, append=sources[::4, -1:])[:, ::4].T)
         cell = int(np.clip(round(np.median(steps)), 1, min(size)))
         height, width = (side // cell + side // cell % 2 for side in size[::-1])
-        heights = _shrunk(self.heights, cell, (height, width))
-        return Grid(size, cell, (height, width), heights, (sources + 0.5) / cell - 0.5, self._calibration.inverted)
+        heights = _padded(_shrunk(self.heights, cell), (height, width), 0)
+        sources = _padded((sources + 0.5) / cell - 0.5, shape, -_FAR)
+        return Grid(size, cell, (height, width), heights, sources, self._calibration.inverted)
 
     def shifted(self, there: Array, back: Array, region: int) -> PixelMap:
         """Return this map with each `region` x `region` sensor pixels moved.

@@ -17,7 +17,6 @@ from sensor_msgs.msg import Image
 
 from evfi_ros.benchmark.streams import StreamRun, changed_settings, save
 from evfi_ros.benchmark.workload import KEYFRAME_RATE, Case, Row
-from evfi_ros.engines.backends import default_threads
 from evfi_ros.errors import EvfiError
 from evfi_ros.stream.settings import Settings
 
@@ -40,11 +39,9 @@ def _peak_megabytes(pid: int) -> float:
 
 
 def _cpu_through_python(case: Case, settings: Settings) -> float:
-    """Return the CPU seconds for each output frame of the same stream, on as many threads as the node takes."""
+    """Return the CPU seconds for each output frame of the same stream."""
     intervals = _SECONDS * KEYFRAME_RATE
-    run = StreamRun(
-        case, settings.model_copy(update={"threads": settings.threads or default_threads(spare=1)}), intervals
-    )
+    run = StreamRun(case, settings, intervals)
     run()
     started = time.process_time()
     run()

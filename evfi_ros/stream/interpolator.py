@@ -71,7 +71,7 @@ class Interpolator:
         self.shutter = ShutterWatch(self.ordering, self.settings)
         self._restorer = Restorer(self.renderer, self.ordering, self.shutter)
         self._synthesizer = Synthesizer(self.renderer, self.ordering, self.shutter, syncs=self.settings.history > 0)
-        # The present step: its frames that are made, then those to make, then its keyframe.
+        # The frames that are made or begun, then the present step's still to make, then its keyframe.
         self._made, self._jobs, self._keyframe = Backlog(), deque[Job](), list[Keyframe]()
         self.ordering.ring.release, self._works_ahead = self._made.release, False
         self._synced: list[Frame] = []
@@ -105,9 +105,11 @@ class Interpolator:
             for item in items:
                 yield from self.process(item)
                 yield from self.synced()
-            # The last intervals go side by side too.
             self.ordering.finish()
             yield from self.finished(ending=True)
+        except Exception:
+            yield from self._due(0)  # What came before a broken input is not lost.
+            raise
         finally:
             self._works_ahead = False
         yield from self.flush()
@@ -207,9 +209,7 @@ class Interpolator:
         """Yield whatever is ready. After an error, calling this again goes on with the next keyframe."""
         while True:
             ahead = self._threads_ahead
-            for frame in self._made.due(ahead.count if ahead else 0):
-                self.counts["made" if frame.synthesized else "keyframes"] += 1
-                yield frame
+            yield from self._due(ahead.count if ahead else 0)
             if self._jobs:
                 # One for each thread, or all if fewer than that would be left.
                 at_once = _MOST_AT_ONCE if ahead else self.renderer.engines.threads.count
@@ -223,7 +223,13 @@ class Interpolator:
             elif not self._plan(ending=ending):
                 break
         if ending:
+            yield from self._due(0)
             self._make_synced(ending=True)
+
+    def _due(self, threads: int) -> Iterator[Frame]:
+        for frame in self._made.due(threads):
+            self.counts["made" if frame.synthesized else "keyframes"] += 1
+            yield frame
 
     @property
     def _threads_ahead(self) -> Threads | None:

@@ -51,9 +51,7 @@ class Settings(BaseModel):
     engine: Path | None = Field(
         None, description="A TensorRT engine from `evfi export`, checked at each start. Default: compile and cache one."
     )
-    threads: int | None = Field(
-        None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores; the node leaves one free."
-    )
+    threads: int | None = Field(None, ge=1, le=256, description="CPU threads for the network. Default: up to 8 cores.")
     working_size: Text = Field(
         None,
         pattern=SIZE_PATTERN,

@@ -57,8 +57,15 @@ def arguments(name, rng, rows, columns):
         ],
         "describe": [maps(3, 4 // stride), field[:4]],
         "out_of_view": [field[:4], figures(phase), figures(0.9, 0.8)],
-        "carry": [field, figures(rng.uniform(-0.5, 0.5), 0.7, rng.choice([0, 0.4]))],
-        "mix": [maps(2), maps(1), maps(2, 1, -1, 1), field, figures(phase)],
+        "carry": [
+            field,
+            figures(rng.uniform(-0.5, 0.5), 0.7, 0.6),
+            maps(FIELD, 4),
+            figures(0, 1, rng.choice([0, 0.4])),
+        ],
+        "normalise": [maps(2), figures(0.3)],
+        "smoothed": [field[:4] / 9],
+        "mix": [maps(2), maps(1), maps(2, 1, -1, 1), field, figures(phase, stride, 1, 255)],
     }[name]
 
 
@@ -90,7 +97,7 @@ def test_render_gives_what_its_definition_does(height, width, reduction, colours
         room = (0, 0), (0, -height % 4), (0, -width % 4)
         pair = np.pad(np.concatenate(keyframes) / np.float32(white / 2), room, "edge")
     mixed = KERNELS["mix"](pair, guide, misfit, field, phase)
-    inputs = [*keyframes, field, *mixed, figures(phase.item(), reduction, white / 2, white)]
+    inputs = [*keyframes, field, *mixed, figures(phase[0].item(), reduction, white / 2, white)]
     (got,), (wanted,) = KERNELS["render"](*inputs), defined("render", inputs)
     assert got.dtype == kind
     np.testing.assert_allclose(got, wanted.clip(0, white), atol=0.5 + white / 2000)
@@ -137,7 +144,7 @@ def test_other_layers_reach_it_with_no_other_edit():
 
 
 def test_a_wrong_kernel_is_found_at_the_start(monkeypatch, caplog):
-    monkeypatch.setattr(mixing, "carry", lambda field, _: (0 * field,))
+    monkeypatch.setattr(mixing, "carry", lambda field, *_: (0 * field,))
     with pytest.raises(EvfiError, match="differs from"):
         list(Interpolator(backend="numba").run(simulated()))
     with caplog.at_level(logging.WARNING):

@@ -7,6 +7,7 @@ from evfi_ros import Events
 from evfi_ros.align.geometry import Calibration, View
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.events.faults import flicker, is_mains_flicker, lost, silence
+from evfi_ros.events.grid import Grid
 from evfi_ros.events.sums import EventSums
 
 from support.clips import MS, similarity
@@ -29,7 +30,7 @@ def counted(events, reduction):
 @given(st.integers(1, 300), st.integers(1, 3), st.lists(st.integers(50, 900), min_size=2, max_size=4), st.booleans())
 def test_any_stretch_is_summed_exactly(duration, reduction, times, extended):
     events, times = scattered(900, (30, 20), 1000), sorted(times)
-    sums = EventSums(50, duration, SIZE, reduction, (16, 32), None)
+    sums = EventSums(50, duration, Grid.in_place(SIZE, reduction, (16, 32)), intervals=3)
     sums.extend(events, times[-1 if extended else 0])
     counts = sums.counts(events, times[0], times[-1])
     np.testing.assert_allclose(counts, counted(events.between(times[0], times[-1]), reduction), atol=1e-4)
@@ -44,15 +45,27 @@ def test_a_sensor_of_any_fineness_gives_each_working_pixel_its_mean(sensor, redu
     y, x = np.indices(sensor[::-1]).reshape(2, -1)
     events, view = Events(0 * x, x, y, 1 + 0 * x), View.of((24, 16))
     pixel_map = PixelMap(Calibration(similarity(sensor, view.size, scale=24 / sensor[0]), inverted=True), sensor, view)
-    pixel_map.enlist(events)
-    counts = EventSums(0, 20, view.size, reduction, (16, 32), pixel_map.routing).counts(events, 0, 1)
-    np.testing.assert_allclose(counts[0, : 16 // reduction, : 24 // reduction], 1, atol=1e-5)
+    counts = EventSums(0, 20, pixel_map.grid(reduction, (16, 32))).counts(events, 0, 1)
+    np.testing.assert_allclose(counts[0, 1 : 16 // reduction - 1, 1 : 24 // reduction - 1], 1, atol=1e-5)
     assert not counts[1].any()
+
+
+def test_events_land_between_pixels_and_those_after_the_interval_by_the_later_map():
+    size = (16, 16)
+    now, later = (
+        PixelMap(Calibration(similarity(size, size, shift=(x, 0))), size, View.of(size)).grid(1, size)
+        for x in (0.25, 4)
+    )
+    events, sums = Events([5, 25], [4, 4], [6, 6], [1, 1]), EventSums(0, 20, now, later, 2)
+    sums.extend(events, 40)
+    np.testing.assert_allclose(sums.counts(events, 0, 20)[1, 6, 3:7], [0, 0.75, 0.25, 0], atol=1e-3)
+    assert sums.counts(events, 20, 40)[1, 6, 8] == 1
+    assert sums.bins(events, [0, 20, 40])[:, 3].argmax(axis=1).tolist() == [2, 4]
 
 
 def test_a_hot_pixel_is_not_counted_but_a_busy_edge_is():
     x, y = np.repeat([[2, 6, 6, 6], [2, 4, 5, 6]], 30, axis=1)
-    counts = EventSums(0, 20, (8, 8), 1, (8, 8), None).counts(Events(0 * x, x, y, 1 + 0 * x), 0, 20)
+    counts = EventSums(0, 20, Grid.in_place((8, 8), 1, (8, 8))).counts(Events(0 * x, x, y, 1 + 0 * x), 0, 20)
     assert (counts[1, 2, 2], counts[1, 5, 6]) == (0, 30)
 
 

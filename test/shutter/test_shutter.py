@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evfi_ros import Events
+from evfi_ros.events.grid import Grid
 from evfi_ros.shutter.integral import Response, double_integral
 from evfi_ros.shutter.meter import ShutterMeter
 from evfi_ros.shutter.patches import sample
-from evfi_ros.shutter.timing import Shutter, on_row_clocks
+from evfi_ros.shutter.timing import Shutter, heights_of_rows, on_row_clocks
 
 from support.clips import MS, blurring_rig, events_of, frames_of
 
@@ -27,8 +28,8 @@ def random_events(seed, count=3000):
 @given(st.integers(0, 99), st.integers(1, 20), st.integers(-25, 25), st.sampled_from([1, 2.2]))
 def test_the_integral_is_the_light_at_the_stamp_over_its_mean_in_each_rows_exposure(seed, exposure, readout, gamma):
     events, shutter = random_events(seed, 600), Shutter(exposure * MS, readout * MS)
-    got = double_integral(events, 0, shutter, Response(-0.1, 0.15, gamma), (8, 8), 1, (8, 8)).log_gain
-    for y, middle in enumerate(shutter.row_times(8)):
+    got = double_integral(events, 0, shutter, Response(-0.1, 0.15, gamma), Grid.in_place((8, 8), 1, (8, 8))).log_gain
+    for y, middle in enumerate(shutter.delays(heights_of_rows(8))[:, 0]):
         own = events[(events.y == y) & (events.x == 3)]
         levels = np.r_[0, np.where(own.p, 0.15, -0.1).cumsum()]
         during = levels[np.searchsorted(own.t, middle + np.linspace(-0.5, 0.5, 20001) * shutter.exposure)]
@@ -40,15 +41,17 @@ def test_a_pixel_that_never_stops_firing_gives_a_finite_gain():
     count = 50_000
     for polarity in (0, 1):
         events = Events(np.arange(count) * 400 - 10 * MS, [1] * count, [1] * count, [polarity] * count)
-        assert np.isfinite(double_integral(events, 0, Shutter(20 * MS), Response(), (4, 4), 1, (4, 4)).log_gain).all()
+        assert np.isfinite(
+            double_integral(events, 0, Shutter(20 * MS), Response(), Grid.in_place((4, 4), 1, (4, 4))).log_gain
+        ).all()
 
 
 @settings(max_examples=15)
 @given(st.integers(0, 99), st.integers(-25, 25))
 def test_on_the_rows_clocks_each_event_is_kept_once_and_in_order(seed, readout):
-    events, rows = random_events(seed), Shutter(0, readout * MS).row_times(8)
+    events, rows = random_events(seed), Shutter(0, readout * MS).delays(heights_of_rows(8))
     pieces = [on_row_clocks(events, rows, *span) for span in ((-10 * MS, 1_234_567), (1_234_567, 10 * MS))]
-    got, times = Events.join(pieces), events.t - rows[events.y]
+    got, times = Events.join(pieces), events.t - rows[events.y, 0]
     inside = np.flatnonzero((times >= -10 * MS) & (times < 10 * MS))
     assert (np.diff(got.t) >= 0).all()
     assert len(got) == len(inside)
