@@ -50,7 +50,7 @@ class Routing:
     def __call__(self, events: Events) -> Events:
         table: tuple[Any, ...] = self._starts, self._targets, self._voices.copy(), *self._size
         t, x, y, p = empty_columns(_enlist(events.x, events.y, self._has_fired.copy(), *table))
-        count = _average(*events.columns, t, x, y, p, *table, self._inverted)
+        count = _average(*events.columns, t, x, y, p, self._inverted, *table)
         return Events.trusted(t[:count], x[:count], y[:count], p[:count])
 
     def shifted(self, shifts: Array, region: int) -> Routing:
@@ -111,12 +111,12 @@ def _average(
     new_x: Array,
     new_y: Array,
     new_p: Array,
+    inverted: int,
     starts: Array,
     targets: Array,
     voices: Array,
     width: int,
     height: int,
-    inverted: int,
 ) -> int:
     """Let an output pixel fire whenever the mean of its sensor pixels' events has moved by one."""
     heard, count = np.zeros_like(voices), 0

@@ -57,7 +57,10 @@ class Triggers:
             return estimate
         period = float(np.median(np.diff(self._frames)))
         edges = np.sort(np.array([edge for edge in self._edges if edge[0] <= estimate + _EARLY], TRIGGER))
-        trains = [pulses(edges[edges["channel"] == each], self._edge) for each in np.unique(edges["channel"])]
+        trains = [
+            pulses(edges[edges["channel"] == each], self._edge, estimate + _EARLY)
+            for each in np.unique(edges["channel"])
+        ]
         misfits = [abs(np.median(np.diff(train)) - period) if len(train) > 1 else np.inf for train, _ in trains]
         if not trains or (min(misfits) > _RATE_TOLERANCE * period and not forced):
             self.in_use = False
@@ -75,8 +78,11 @@ class Triggers:
         return nearest
 
 
-def pulses(edges: Array, edge: str) -> tuple[Array, Array]:
-    """Return the times of one channel's pulses, and their widths, which are 0 unless both edges are used."""
+def pulses(edges: Array, edge: str, now: int | None = None) -> tuple[Array, Array]:
+    """Return the times of one channel's pulses, and their widths, which are 0 unless both edges are used.
+
+    A pulse that has yet to end counts too, if by `now` it is half as long as the one before.
+    """
     t, rising = edges["t"], edges["edge"] == 1
     high, low = (np.flatnonzero((rising[:-1] == level) & (rising[1:] != level)) for level in (True, False))
     if edge != "both" or not (len(high) or len(low)):
@@ -86,4 +92,7 @@ def pulses(edges: Array, edge: str) -> tuple[Array, Array]:
     widths = np.diff(t)
     starts = min((phase for phase in (high, low) if len(phase)), key=lambda phase: float(np.median(widths[phase])))
     starts = starts[widths[starts] <= 2 * np.median(widths[starts]) + _EARLY]  # Longer ones have lost two edges.
-    return t[starts] + widths[starts] // 2, widths[starts]
+    begun, widths = t[starts], widths[starts]
+    if now is not None and rising[-1] == rising[starts[-1]] and t[-1] + widths[-1] // 2 <= now:
+        begun, widths = np.r_[begun, t[-1]], np.r_[widths, widths[-1]]
+    return begun + widths // 2, widths

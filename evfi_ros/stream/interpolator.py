@@ -169,6 +169,7 @@ class Interpolator:
         """Change `factor`, `rate`, `time_offset`, `confidence`, `deblur` or `exposure`. `factor` ends a `rate`."""
         self.settings = self.shutter.settings = self.changed(**changes)
         self.ordering.update(self.settings)
+        self.shutter.follow_alignment()
         self._works_ahead = False
 
     def changed(self, **changes: Any) -> Settings:
@@ -249,6 +250,7 @@ class Interpolator:
         if self.aligner and known_until is not None and self.makes_frames:
             self.aligner.observe(known_until, may_look=not self.budget.is_busy)
         self.judge.observe(ending=ending)
+        self.shutter.follow_alignment()
         # A prediction from a keyframe may begin before its events are in, but restoring it may not.
         newest = self._schedule.waiting if self.settings.deblur else None
         if self.makes_frames and (until := newest.t if newest else known_until) is not None:

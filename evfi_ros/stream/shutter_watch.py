@@ -40,7 +40,6 @@ class ShutterWatch:
         self._since, self._looks = 0, 0
 
     def of(self, keyframe: Keyframe) -> Shutter:
-        self._follow_alignment()
         measured, exposure, readout = self.meter.shutter, self._exposure(keyframe), self._readout
         if exposure is None and not self.meter.pairs and (saved := self._alignment.given) and saved.exposure:
             exposure = round(saved.exposure * SECOND)
@@ -110,7 +109,8 @@ class ShutterWatch:
             self.observe(keyframes[index].t)
         return bool(self._looks)
 
-    def _follow_alignment(self) -> None:
+    def follow_alignment(self) -> None:
+        """Call it whenever that may have changed."""
         alignment = self._alignment
         if self._rig != (rig := (alignment.calibration, alignment.frame_size)):
             self._rig, self.meter, self._looks = rig, ShutterMeter(), min(self._looks, 1)
@@ -118,7 +118,6 @@ class ShutterWatch:
         self._offset = alignment.total_offset
 
     def _measure(self, first: Keyframe, second: Keyframe, after: Keyframe | None) -> None:
-        self._follow_alignment()
         self._since, self._looks = 0, self._looks + 1
         ordering, alignment = self._ordering, self._alignment
         start, end, *known = ordering.event_times([first, second, after] if after else [first, second])

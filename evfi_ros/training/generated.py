@@ -87,7 +87,7 @@ def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> 
     given, skew = (round(share * interval * rng.normal(1, 0.02)) for share in (exposure, readout))
     meter, (first, second) = ShutterMeter(), keyframes
     evidence = Evidence(first.image, second.image, 0, interval, events, second.white)
-    local = beside and beside.maps(evidence, Shutter(given, skew))
+    local = beside.maps(evidence, Shutter(given, skew)) if beside else None
     if patches := sample(first, second, local.at()(events) if local else events):
         meter.add(patches, (given, given), skew)
     # The stream has many pairs from which to find the lag.
@@ -96,7 +96,9 @@ def generate_blurred(rng: np.random.Generator, model: Model, recipe: Recipe) -> 
     usable = events if meter.response.is_usable else Events.none()
     darker, brighter = (_LARGER_STEPS * step for step in (meter.response.darker, meter.response.brighter))
     response = replace(meter.response, darker=darker, brighter=brighter)
-    return Example(keyframes, usable, truth, interval, None, measured, response, (local and local.at(AT_THE_END), None))
+    return Example(
+        keyframes, usable, truth, interval, None, measured, response, (local.at(AT_THE_END) if local else None, None)
+    )
 
 
 def generate(rng: np.random.Generator, models: Sequence[Model], recipe: Recipe) -> list[Example]:

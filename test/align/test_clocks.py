@@ -106,6 +106,13 @@ def test_the_user_can_override_the_choice(settings, kind, shift):
     )
 
 
+@pytest.mark.parametrize("delay", [0, 3 * MS, 12 * MS, 33 * MS])
+def test_a_stamp_within_its_own_pulse_takes_that_and_one_early_in_the_next_does_not(delay):
+    triggers, middles = Triggers(None, "both"), range(100 * MS, 500 * MS, 40 * MS)
+    triggers.observe(np.array([(t + side * 10 * MS, side < 0, 0) for t in middles for side in (-1, 1)], TRIGGER))
+    assert [triggers.match(t + delay, forced=False) for t in middles][2:] == list(middles[2:])
+
+
 def test_triggers_at_another_rate_are_not_frames():
     assert placed(triggered(period=5 * MS)[0])[0].ordering.clock.kind == "fitted"
 
