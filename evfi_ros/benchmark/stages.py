@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from evfi_ros.events.evt3 import Evt3Decoder
 from evfi_ros.events.messages import PACKET_TYPES
 from evfi_ros.events.voxels import fill_voxels
 from evfi_ros.events.wire import WireReader
-from evfi_ros.items import Array, Events, Size
+from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.recordings.bag_storage import BagStorage
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
@@ -89,20 +90,22 @@ def voxels(case: Case) -> list[Row]:
 
 
 def network(name: str, case: Case, settings: Settings) -> list[Row]:
-    """Time a published network beside itself in eager FP32. Its weights are random: the time is the same."""
+    """Time a published network, from events to a frame, beside itself in eager FP32. Its weights are random."""
     torch = require("torch", "torch", "timing the published networks")
     from evfi_ros.networks import checkpoints
 
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder:
         checkpoints.store(weights := Path(folder, "random.safetensors"), name, checkpoints.build(name, {}))
-        spec = Renderer(settings.model_copy(update={"weights": weights})).engines.spec(case.size, colour=True)
-        engines = (
-            backends.open_engine(backends.routes(settings.backend, spec.weights), spec),
-            backends.torch_eager(spec, "cuda" if has_gpu() else "cpu"),
-        )
-    ours, eager = seconds_each(*(partial(spec.probe.run, engine) for engine in engines))
-    difference = 255 * compare(*engines, spec.probe)
+        renderers = [Renderer(settings.model_copy(update={"weights": weights})) for _ in range(2)]
+        in_fp32 = partial(backends.torch_eager, device="cuda" if has_gpu() else "cpu")
+        renderers[1].engines.use(backends.Route("torch", "eager FP32", in_fp32))
+        items = list(replace(case, colour=True).items(1 + 2 * renderers[0].model.context))
+        keyframes = [item for item in items if isinstance(item, Frame)]
+        engines = [renderer.engines.build(keyframes[0], quiet=True) for renderer in renderers]
+    events, middle = Events.join([item for item in items if isinstance(item, Events)]), keyframes[-1].t // 2
+    ours, eager = seconds_each(*(partial(renderer.render, keyframes, events, middle) for renderer in renderers))
+    difference = 255 * compare(engines[0], engines[1], renderers[0].engines.spec(case.size, colour=True).probe)
     details: dict[str, float | str] = {"backend": engines[0].description, "grey levels apart": round(difference, 4)}
     size = "{}x{}".format(*case.size)
     rows = [Row(name, size, "frames", 1 / ours, "eager FP32", 1 / eager, 1000 * ours, details=details)]

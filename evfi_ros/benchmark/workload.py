@@ -61,12 +61,12 @@ class Case:
 
 @dataclass
 class Row:
-    """One measurement. `throughput` and `peer_throughput` are in `unit` a second."""
+    """One measurement. `throughput` and `peer_throughput` are in `unit` a second, or None if not measured."""
 
     path: str
     case: str
     unit: str
-    throughput: float
+    throughput: float | None
     peer: str | None = None
     peer_throughput: float | None = None
     latency_ms: float | None = None
@@ -76,7 +76,7 @@ class Row:
 
     @property
     def ratio(self) -> float | None:
-        return self.throughput / self.peer_throughput if self.peer_throughput else None
+        return self.throughput / self.peer_throughput if self.throughput and self.peer_throughput else None
 
 
 def seconds_each(*jobs: Callable[[], object], budget: float = 1.0) -> list[float]:

@@ -23,13 +23,14 @@ from evfi_ros.files import atomic, protect_inputs
 from evfi_ros.recordings.bag_storage import bag_files
 from evfi_ros.stream.settings import Settings, parse_size
 
-Stage = Literal["decoding", "voxels", "python", "cli", "node", "scaling", "evfia", "cbmnet", "cbmnet_large"]
+Stage = Literal["decoding", "voxels", "python", "cli", "node", "scaling", "gpu", "evfia", "cbmnet", "cbmnet_large"]
 _Job = tuple[str, tuple[Any, ...]]
 _FUNCTIONS = {
     "voxels": "benchmark.stages:voxels",
     "python": "benchmark.streams:python",
     "cli": "benchmark.streams:command_line",
     "scaling": "benchmark.streams:scaling",
+    "gpu": "benchmark.gpu:gpu",
     "node": "ros.benchmark:over_dds",
 }
 _SIZES = ((240, 180), (346, 260), (640, 480), (1280, 720))
@@ -50,6 +51,7 @@ def bench(
 
     Args:
         stages: Default: voxels, python, cli and, where ROS 2 is sourced, node; with --bag, also decoding.
+            gpu times the stream on a GPU, and the host's share of that, which needs none.
         size: Of the pictures.
         colour: Colour pictures.
         event_rate: Millions of events a second.
@@ -120,8 +122,9 @@ def _print(rows: list[Row]) -> None:
         return "" if value is None else f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
     def cells(row: Row) -> list[str]:
-        figures = row.throughput, row.peer_throughput, row.ratio, row.latency_ms, row.latency_p99_ms, row.peak_megabytes
-        return [row.path, row.case, f"{row.unit}/s", row.peer or "", *map(figure, figures)]
+        figures = row.peer_throughput, row.ratio, row.latency_ms, row.latency_p99_ms, row.peak_megabytes
+        ours = figure(row.throughput) or "not measured"
+        return [row.path, row.case, f"{row.unit}/s", row.peer or "", ours, *map(figure, figures)]
 
     if not rows:
         raise EvfiError("nothing could be measured")

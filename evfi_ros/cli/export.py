@@ -1,13 +1,18 @@
 """`evfi export`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from evfi_ros.benchmark.check import findings, versions
 from evfi_ros.cli.common import DEFAULTS, Colour, Output, SettingFlags, Switch
 from evfi_ros.engines import backends, tensorrt_engine
-from evfi_ros.engines.base import Engine, compare
-from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.engines.base import Engine
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.files import atomic
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import parse_size
+
+_Report = dict[str, str]
 
 
 def export(
@@ -27,40 +32,62 @@ def export(
         size: The pictures' size. An ONNX file of realtime serves every size.
         colour: The pictures are in colour.
         capability: Compile with TensorRT-RTX for another GPU, such as 86 for compute capability 8.6. Not for a Jetson.
-        check: Compare the result with the reference, and fail if it differs.
+        check: Compare with the reference, and fail if it differs. Prints versions, difference and speed for a report.
         force: Replace the output if it exists.
     """
     if capability is not None and (output is None or output.suffix != ".engine"):
         raise EvfiError("--capability needs an output: -o FILE.engine")
-    renderer = Renderer(settings if capability is None else settings.model_copy(update={"backend": "auto"}))
-    spec = renderer.engines.spec(parse_size(size), colour=colour)
-    if output is None:
-        engine = backends.open_engine(backends.routes(settings.backend, spec.weights), spec)
-        print(f"ready for {size} on {engine.description}")
-        if check:
-            _check(engine, spec)
-        return
-    if output.suffix not in (".onnx", ".engine"):
+    if output is not None and output.suffix not in (".onnx", ".engine"):
         raise EvfiError(f"{output}: the name must end in .onnx or .engine")
-    with atomic(output, force=force) as draft:
-        if output.suffix == ".onnx":
-            content = spec.graph.SerializeToString()
-            if check:
-                _check(OnnxRuntimeEngine(spec.graph, spec.probe, 1), spec)
+    with _report() if check else nullcontext() as report:
+        renderer = Renderer(settings if capability is None else settings.model_copy(update={"backend": "auto"}))
+        spec = renderer.engines.spec(parse_size(size), colour=colour)
+        if report:
+            report["model"] = f"{spec.weights.label.model}, {spec.mode}, {size} {'colour' if colour else 'grey'}"
+        if output is None:
+            engine = backends.open_engine(remaining := backends.routes(settings.backend, spec.weights), spec)
+            if report:
+                failed = backends.routes(settings.backend, spec.weights)[: -len(remaining)]
+                report |= {"failed first": ", ".join(route.name for route in failed)} if failed else {}
+                _check(engine, spec, report)
+            result = f"ready for {size} on {engine.description}"
         else:
-            if check or capability is None:
-                backends.routes("tensorrt", spec.weights)
-            content = tensorrt_engine.compile_plans(spec.graph, spec.probe, capability)
-            if check:
-                _check(tensorrt_engine.TensorRtEngine(content, spec.probe), spec)
-        with blame(output):
-            draft.write_bytes(content)
-    print(f"{output}: {len(content) / 1e6:.1f} MB")
+            with atomic(output, force=force) as draft:
+                content = _onnx(spec, report) if output.suffix == ".onnx" else _engine(spec, capability, report)
+                with blame(output):
+                    draft.write_bytes(content)
+            result = f"{output}: {len(content) / 1e6:.1f} MB"
+    print(result)
 
 
-def _check(engine: Engine, spec: backends.EngineSpec) -> None:
-    """The reference is FP32 on the CPU: torch, or ONNX Runtime where the engine is not that itself."""
-    by_torch = isinstance(engine, OnnxRuntimeEngine)
-    reference = backends.torch_eager(spec) if by_torch else backends.onnxruntime_cpu(spec)
-    difference = compare(engine, reference, spec.probe)
-    print(f"check passed: {255 * difference:.4f} grey levels from {reference.description}, on average")
+def _onnx(spec: backends.EngineSpec, report: _Report | None) -> bytes:
+    if report:
+        _check(backends.onnxruntime_cpu(spec), spec, report)
+    return spec.graph.SerializeToString()
+
+
+def _engine(spec: backends.EngineSpec, capability: int | None, report: _Report | None) -> bytes:
+    if report or capability is None:
+        backends.routes("tensorrt", spec.weights)
+    content = tensorrt_engine.compile_plans(spec.graph, spec.probe, capability)
+    if report:
+        _check(tensorrt_engine.TensorRtEngine(content, spec.probe), spec, report)
+    return content
+
+
+def _check(engine: Engine, spec: backends.EngineSpec, report: _Report) -> None:
+    report["backend"] = engine.description
+    report |= findings(engine, spec)
+
+
+@contextmanager
+def _report() -> Iterator[_Report]:
+    """Print what has been found out even if the check fails, which is when a report needs it."""
+    report = versions()
+    try:
+        yield report
+    except Exception as error:
+        report["check failed"] = str(error)
+        raise
+    finally:
+        print("\n".join(["```", *(f"{name + ':':14}{value}" for name, value in report.items()), "```"]))

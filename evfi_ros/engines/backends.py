@@ -7,6 +7,7 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,11 +85,13 @@ def torch_eager(spec: EngineSpec, device: str = "cpu") -> Engine:
     return EagerEngine(network, device)
 
 
-def _torch_cuda(spec: EngineSpec, *, tensorrt: bool = False) -> Engine:
-    reference = torch_eager(spec, "cuda")
-    from evfi_ros.engines.torch_engine import CudaGraphEngine
+def torch_half(spec: EngineSpec, device: str = "cuda", *, tensorrt: bool = False) -> Engine:
+    reference = torch_eager(spec, device)
+    from evfi_ros.engines.torch_device import TorchDevice
+    from evfi_ros.engines.torch_engine import TorchEngine
 
-    engine = CudaGraphEngine(spec.weights.network.for_mode(spec.mode), spec.probe, tensorrt=tensorrt)
+    network = spec.weights.network.for_mode(spec.mode)
+    engine = TorchEngine(network, spec.probe, TorchDevice(device), spec.cpu_threads, tensorrt=tensorrt)
     compare(engine, reference, spec.probe)
     return engine
 
@@ -98,10 +101,10 @@ def _tensorrt(spec: EngineSpec) -> Engine:
 
     if spec.engine_file:
         with blame(spec.engine_file):
-            engine = tensorrt_engine.TensorRtEngine(spec.engine_file.read_bytes(), spec.probe)
+            engine = tensorrt_engine.TensorRtEngine(spec.engine_file.read_bytes(), spec.probe, spec.cpu_threads)
             compare(engine, onnxruntime_cpu(spec), spec.probe)
         return engine
-    return tensorrt_engine.open_cached(spec.graph, spec.probe, lambda: onnxruntime_cpu(spec))
+    return tensorrt_engine.open_cached(spec.graph, spec.probe, spec.cpu_threads, lambda: onnxruntime_cpu(spec))
 
 
 @dataclass(frozen=True)
@@ -126,9 +129,9 @@ def routes(backend: str, weights: Weights) -> list[Route]:
     trt = tensorrt_module() or "tensorrt"
     table = [
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
-        Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
-        Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
-        Route("torch", "torch on CUDA in FP32", lambda spec: torch_eager(spec, "cuda"), ("torch",), True),
+        Route("torch", "Torch-TensorRT", partial(torch_half, tensorrt=True), ("torch", "torch_tensorrt"), True),
+        Route("torch", "torch on CUDA", torch_half, ("torch",), True),
+        Route("torch", "torch on CUDA in FP32", partial(torch_eager, device="cuda"), ("torch",), True),
         Route("numba", "Numba", numba_cpu),
         Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from evfi_ros.engines.threads import ONE_THREAD
 from evfi_ros.errors import EvfiError
-from evfi_ros.items import Array
+from evfi_ros.items import Array, Frame
 
 Feed: TypeAlias = dict[str, Array]
 Shared: TypeAlias = Mapping[str, Any]
@@ -18,41 +18,32 @@ Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
 # What each stage after `share` gives the host, if the network has it.
 RESULTS = {"estimate": ("field", "retime"), "draw": ("image", "error")}
+ESTIMATED_PREFIX = "estimated."  # Tells an estimate's results from the inputs of `draw` that have their names.
 # Of white. Half-precision convolutions stay under 5e-4; sampling the nearest pixel gives 4e-3 or more.
 TOLERANCE = 1e-3
 
 
 class Engine:
-    """A network, ready for inputs of one size. `run` may be called from all of its `threads` at once."""
+    """A network, ready for inputs of one size. `run` may be called from all of its `threads` at once.
+
+    Attributes:
+        takes_pixels: It is given `Model.device_inputs`, and turns pictures into planes and back by itself.
+    """
 
     description: str
     threads = ONE_THREAD
+    takes_pixels = False
+
+    @property
+    def batch(self) -> int:
+        """How many frames it is worth asking for at once."""
+        return self.threads.count
 
     def share(self, feed: Feed) -> Shared:
         """Take the inputs that hold for a whole interval, and return what the other stages need of them."""
         raise NotImplementedError
 
     def run(self, stage: str, shared: Shared, feed: Feed) -> Feed:
-        raise NotImplementedError
-
-
-class DeviceEngine(Engine):
-    """An engine whose tensors have fixed places on a device, so that it holds one interval at a time."""
-
-    _held: Shared | None = None
-
-    def share(self, feed: Feed) -> Shared:
-        self._held = None
-        self._execute("share", as_floats(feed))
-        self._held = feed
-        return feed
-
-    def run(self, stage: str, shared: Shared, feed: Feed) -> Feed:
-        if shared is not self._held:
-            self.share(shared)  # type: ignore[arg-type]
-        return self._execute(stage, as_floats(feed))
-
-    def _execute(self, stage: str, feed: Feed) -> Feed:
         raise NotImplementedError
 
 
@@ -74,12 +65,20 @@ class Probe:
 
     Attributes:
         white: The level of white in the network's `image`.
+        for_device: `shared`, for an engine that takes pixels.
+        padding: What such an engine pads them with.
+        keyframe: One of the scene's.
+        picture: Turns the network's `image` into one like that keyframe's.
     """
 
     shared: Feed
     frame: Feed
-    instant: Feed = field(default_factory=dict)
-    white: float = 1.0
+    instant: Feed
+    white: float
+    for_device: Feed
+    padding: str
+    keyframe: Frame
+    picture: Callable[[Array, Frame], Array]
 
     @property
     def inputs(self) -> Feed:
@@ -89,17 +88,22 @@ class Probe:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: x.shape for name, x in self.inputs.items()}
 
+    def prepare(self, engine: Engine) -> tuple[Shared, Feed]:
+        """Run the stages before `draw`, and return what that takes."""
+        shared = engine.share(self.for_device if engine.takes_pixels else self.shared)
+        return shared, self.frame | (engine.run("estimate", shared, self.instant) if self.instant else {})
+
     def run(self, engine: Engine) -> Array:
-        shared = engine.share(self.shared)
-        estimate = engine.run("estimate", shared, self.instant) if self.instant else {}
-        return engine.run("draw", shared, self.frame | estimate)["image"]
+        return engine.run("draw", *self.prepare(engine))["image"]
 
 
 def compare(engine: Engine, reference: Engine, probe: Probe) -> float:
     """Return the mean difference of two engines' pictures as a share of white, or refuse `engine`."""
-    return compare_pictures(
-        probe.run(engine), probe.run(reference), probe.white, engine.description, reference.description
-    )
+    picture, wanted, white = probe.run(engine), probe.run(reference), probe.white
+    if engine.takes_pixels:
+        picture, wanted = (probe.picture(x, probe.keyframe).astype(np.float32) for x in (picture, wanted))
+        white = probe.keyframe.white
+    return compare_pictures(picture, wanted, white, engine.description, reference.description)
 
 
 def compare_pictures(picture: Array, wanted: Array, white: float, maker: str, reference: str) -> float:

@@ -21,19 +21,30 @@ def cache_key(*parts: object) -> str:
     return digest.hexdigest()[:32]
 
 
-def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], Thing]) -> Thing:
-    """Load the file of that name, making it first if it is missing or damaged."""
+def keep(name: str, content: bytes) -> None:
     path = cache_folder() / name
-    if path.exists():
-        try:
-            with blame(path):
-                return load(path.read_bytes())
-        except EvfiError as error:
-            _log.warning("%s; making it again", error)
-    content = make()
     try:
         with atomic(path) as draft, blame(path):
             draft.write_bytes(content)
     except EvfiError as error:
         _log.warning("not cached: %s", error)  # A full or read-only disk only costs time at the next start.
+
+
+def kept(name: str) -> bytes:
+    """Return the file of that name, or nothing if it cannot be read."""
+    try:
+        return (cache_folder() / name).read_bytes()
+    except OSError:
+        return b""
+
+
+def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], Thing]) -> Thing:
+    """Load the file of that name, making it first if it is missing or damaged."""
+    if content := kept(name):
+        try:
+            with blame(cache_folder() / name):
+                return load(content)
+        except EvfiError as error:
+            _log.warning("%s; making it again", error)
+    keep(name, content := make())
     return load(content)

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Set
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from evfi_ros.engines.base import RESULTS, Shapes
+from evfi_ros.engines.base import ESTIMATED_PREFIX, RESULTS, Shapes
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import Array
 
 # An exported graph shows more than its results as outputs, to mark where it can be cut.
-SHARED_PREFIX, ESTIMATED_PREFIX, CALL_PREFIX = "shared.", "estimated.", "call."
+SHARED_PREFIX, CALL_PREFIX = "shared.", "call."
 _PARAMETER_PREFIX = "network."
 
 _HEAVY = {"Conv", "ConvTranspose"}

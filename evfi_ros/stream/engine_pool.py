@@ -7,6 +7,9 @@ import threading
 from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from evfi_ros.engines.backends import EngineSpec, Route, give_up, open_engine, routes
 from evfi_ros.engines.base import Engine
 from evfi_ros.engines.weights import Weights
@@ -26,8 +29,12 @@ class NoEngineError(EvfiError):
     """A frame needs an engine that another thread has yet to build."""
 
 
+def _key(frame: Frame, reduction: int) -> tuple[object, ...]:
+    return frame.image.shape, frame.image.dtype, reduction
+
+
 class EnginePool:
-    """An engine for each picture shape and working size. One thread may build while another renders.
+    """An engine for each kind of picture and working size. One thread may build while another renders.
 
     Attributes:
         builds_on_demand: Whether `get` builds a missing engine. The node leaves that to another thread.
@@ -43,7 +50,7 @@ class EnginePool:
                 f"{weights.label.model} works at full size: leave out working_size, or shrink the output with scale"
             )
         self.builds_on_demand = True
-        self._engines: dict[tuple[tuple[int, ...], int], Engine] = {}  # By the pictures' shape and the reduction.
+        self._engines: dict[tuple[object, ...], Engine] = {}
         self._made: dict[str, Any] = {}
         self._failure: EvfiError | None = None
         self._building = threading.Lock()
@@ -51,6 +58,10 @@ class EnginePool:
     @property
     def route(self) -> Route:
         return self._routes[0]
+
+    def use(self, route: Route) -> None:
+        """Build every engine by this route from now on, with no fallback."""
+        self._routes, self._engines = [route], {}
 
     @property
     def _any(self) -> Engine | None:
@@ -64,6 +75,11 @@ class EnginePool:
     def threads(self) -> int:
         return engine.threads.count if (engine := self._any) else 1
 
+    @property
+    def batch(self) -> int:
+        """How many of an interval's frames to ask for at once. Halving makes each from earlier ones."""
+        return engine.batch if (engine := self._any) and not self._model.midpoint_only else 1
+
     def reduction(self, frame: Frame, coarsening: int = 0) -> int:
         """Return by how much the network shrinks such frames, that many steps below the usual working size."""
         reduction = self._model.reduction(frame.size, self._working_size)
@@ -73,9 +89,12 @@ class EnginePool:
                 reduction = coarser
         return reduction
 
-    def spec(self, size: Size, *, colour: bool, reduction: int | None = None) -> EngineSpec:
+    def spec(
+        self, size: Size, *, colour: bool, reduction: int | None = None, dtype: DTypeLike = np.uint8
+    ) -> EngineSpec:
         model, settings = self._model, self._settings
-        probe = make_probe(model, size, colour=colour, reduction=reduction or model.reduction(size, self._working_size))
+        reduction = reduction or model.reduction(size, self._working_size)
+        probe = make_probe(model, size, colour=colour, reduction=reduction, dtype=dtype)
         small_probe = partial(make_probe, model, _SMALL_PROBE, colour=True, reduction=2)
         made = self._made if model.any_size else {}
         return EngineSpec(
@@ -83,7 +102,7 @@ class EnginePool:
         )
 
     def find(self, frame: Frame, reduction: int) -> Engine | None:
-        return None if self._failure else self._engines.get((frame.image.shape, reduction))
+        return None if self._failure else self._engines.get(_key(frame, reduction))
 
     def get(self, frame: Frame, reduction: int) -> Engine:
         if engine := self.find(frame, reduction):
@@ -94,7 +113,7 @@ class EnginePool:
 
     def build(self, frame: Frame, reduction: int | None = None, *, quiet: bool = False) -> Engine:
         """Return the engine for frames like this one, building it if need be."""
-        key = frame.image.shape, reduction or self.reduction(frame)
+        key = _key(frame, reduction := reduction or self.reduction(frame))
         with self._building:
             if failure := self._failure:
                 self._engines = {}
@@ -104,9 +123,9 @@ class EnginePool:
                 # The published networks' engines take gigabytes.
                 for oldest in list(self._engines)[: -_SPARE_ENGINES if self._model.reduces else None]:
                     self._engines.pop(oldest, None)
-                spec = self.spec(frame.size, colour=frame.image.ndim == 3, reduction=key[1])
+                spec = self.spec(frame.size, colour=frame.image.ndim == 3, reduction=reduction, dtype=frame.image.dtype)
                 self._engines[key] = engine = open_engine(self._routes, spec)
-                at, name = "{}x{}".format(*(side // key[1] for side in frame.size)), self._weights.label.model
+                at, name = "{}x{}".format(*(side // reduction for side in frame.size)), self._weights.label.model
                 level = logging.DEBUG if quiet else self._log_level
                 _log.log(level, "running %s at %s on %s", name, at, engine.description)
             return engine

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from evfi_ros.engines.base import Engine, Feed
+from evfi_ros.engines.device_engine import DeviceEngine
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
@@ -65,7 +66,7 @@ class Renderer:
         if self.model.has_lost_events(interval, events, times[-1]):
             interval, events = interval.without_events, Events.none()
         while True:
-            if self._spent and self._spent[0] is not self.engines.find(interval.keyframes[0], interval.reduction):
+            if (spent := self._spent) and spent[0] is not self.engines.find(interval.keyframes[0], interval.reduction):
                 self._spent = None
             engine = self.engines.get(interval.keyframes[0], interval.reduction)
             try:
@@ -79,7 +80,8 @@ class Renderer:
     ) -> list[Frame]:
         model, like = self.model, interval.keyframes[0]
         if interval.engine is not engine:
-            shared = engine.share(model.shared_inputs(interval, events, engine.threads))
+            shared_inputs = model.device_inputs if engine.takes_pixels else model.shared_inputs
+            shared = engine.share(shared_inputs(interval, events, engine.threads))
             interval.engine, interval.shared, interval.estimates = engine, shared, {}
 
         def estimate(t: int) -> Feed:
@@ -88,18 +90,25 @@ class Renderer:
                 interval.estimates[t] = _finite(results)
             return interval.estimates[t]
 
-        def draw(t: int) -> Frame:
-            inputs = model.frame_inputs(interval, events, t, self._spent[1] if self._spent else None)
-            self._spent = engine, inputs
-            inputs = inputs | model.estimate_inputs(interval, t, instants[t])
-            results = _finite(engine.run("draw", interval.shared, inputs))
+        def inputs(t: int, spent: Feed | None) -> Feed:
+            return model.frame_inputs(interval, events, t, spent) | model.estimate_inputs(interval, t, instants[t])
+
+        def finish(t: int, results: Feed) -> Frame:
+            image = model.picture(_finite(results)["image"], like)
             expected = model.expected_error(interval, results["error"]) if confidence else None
-            image = model.picture(results["image"], like)
             return Frame(t, image, synthesized=True, confidence=expected, white=like.white)
+
+        def draw(t: int) -> Frame:
+            feed = inputs(t, spent[1] if (spent := self._spent) else None)
+            self._spent = engine, feed
+            return finish(t, engine.run("draw", interval.shared, feed))
 
         instants = dict(zip(times, model.instants(interval, times, estimate), strict=True))
         engine.threads.map(estimate, sorted(set().union(*instants.values()) - interval.estimates.keys()))
-        return engine.threads.map(draw, times)
+        if not isinstance(engine, DeviceEngine):
+            return engine.threads.map(draw, times)
+        drawn = engine.draw_all(interval.shared, [partial(inputs, t) for t in times], error=confidence)
+        return list(map(finish, times, drawn))
 
 
 def _finite(results: Feed) -> Feed:

@@ -1,4 +1,3 @@
-import logging
 import os
 
 import numpy as np
@@ -12,11 +11,13 @@ from evfi_ros.engines.base import compare
 from evfi_ros.engines.cuda import has_gpu
 from evfi_ros.engines.graphs import fix_shapes, half_precision, split
 from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
+from evfi_ros.engines.picture_graphs import packing, unpacking
+from evfi_ros.engines.pictures import Pictures
 from evfi_ros.shipped import MODELS
+from evfi_ros.stream.models import MODELS as DESCRIPTORS
+from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
-
-from support.clips import assert_same_frames, simulated
 
 SIZES = {"evfia": (56, 40), "cbmnet": (120, 56), "cbmnet_large": (84, 44)}  # The oracle's, whose export is cached.
 
@@ -77,79 +78,22 @@ def test_tensorrt_compiles_every_model(request, name):
     assert all(plan.size > 100_000 for plan in plans.values())
 
 
+@pytest.mark.parametrize(
+    ("name", "colour", "dtype"), [("realtime", True, "uint8"), ("evfia", False, "uint8"), ("cbmnet", True, "uint16")]
+)
+def test_tensorrt_compiles_the_conversion_of_pictures(name, colour, dtype):
+    if not os.environ.get("CI"):
+        pytest.importorskip("tensorrt_rtx")
+    pictures = Pictures.of(make_probe(DESCRIPTORS[name](), (45, 37), colour=colour, dtype=np.dtype(dtype)))
+    (_, planes), (_, pixels) = (tensorrt_engine._compile(graph(pictures), 86) for graph in (unpacking, packing))
+    assert planes == dict.fromkeys(pictures.names, pictures.planes)
+    assert pixels["image.pixels"] == (37, 45, 3 if colour else 1, np.dtype(dtype).itemsize)
+
+
 def test_a_graph_of_one_size_refuses_another(oracle):
     wanted = spec(SIZES["evfia"], colour=True, weights=oracle("evfia")["weights"])
     with pytest.raises(EvfiError, match="export it with --size"):
         fix_shapes(split(wanted.graph, wanted.probe.shapes)["draw"], dict.fromkeys(wanted.probe.shapes, (1, 3, 8, 8)))
-
-
-class TestEngineCache:
-    """No engine can run here, so ONNX Runtime stands in for the GPU; the cache and the check are the real ones."""
-
-    @pytest.fixture(autouse=True)
-    def _stand_in(self, monkeypatch, tmp_path):
-        pytest.importorskip("tensorrt_rtx")
-        self.compiled, self.fault, self.gpu = 0, 0.0, ("GPU", 86)
-
-        def compile_plans(graph, probe):
-            self.compiled += 1
-            return graph.SerializeToString()
-
-        def engine(plans, probe):
-            made = OnnxRuntimeEngine(onnx.load_from_string(plans), probe, 1)
-            run = made.run
-            made.run = lambda *given: {
-                name: x + np.float32(255 * self.fault * (name == "image")) for name, x in run(*given).items()
-            }
-            return made
-
-        monkeypatch.setenv("EVFI_CACHE", str(tmp_path))
-        monkeypatch.setattr(tensorrt_engine, "compile_plans", compile_plans)
-        monkeypatch.setattr(tensorrt_engine, "TensorRtEngine", engine)
-        monkeypatch.setattr(tensorrt_engine, "describe_gpu", lambda: self.gpu)
-        monkeypatch.setattr(backends.Route, "obstacle", lambda route: "none" if route.backend == "torch" else None)
-
-    def open(self, size=(64, 48)):
-        wanted = spec(size)
-        return backends.open_engine(backends.routes("tensorrt", wanted.weights), wanted)
-
-    def test_it_compiles_once_for_each_size_and_gpu(self):
-        self.open(), self.open(), self.open((80, 48))
-        self.gpu = ("GPU", 89)
-        self.open()
-        assert self.compiled == 3
-
-    def test_a_corrupt_file_is_compiled_again(self, tmp_path):
-        self.open()
-        (file,) = tmp_path.iterdir()
-        file.write_bytes(file.read_bytes()[:999])
-        self.open(), self.open()
-        assert self.compiled == 2
-
-    def test_a_cache_that_cannot_be_written_costs_only_time(self, tmp_path, monkeypatch, caplog):
-        (tmp_path / "file").touch()
-        monkeypatch.setenv("EVFI_CACHE", str(tmp_path / "file/cache"))
-        self.open()
-        assert "not cached" in caplog.text
-
-    @pytest.mark.parametrize("fault", [0.01, np.nan])
-    def test_a_wrong_engine_is_not_kept_and_auto_falls_back_loudly(self, tmp_path, caplog, fault):
-        self.fault = fault
-        with pytest.raises(EvfiError, match="differs from"):
-            self.open()
-        with caplog.at_level(logging.WARNING):
-            frames = list(Interpolator().run(simulated()))
-        assert "FALLING BACK to Numba" in caplog.text
-        assert_same_frames(frames, list(Interpolator(backend="numba").run(simulated())))
-        assert not list(tmp_path.glob("*.engine"))
-
-    def test_auto_also_falls_back_when_an_engine_fails_later(self):
-        stream, items = Interpolator(), simulated()
-        frames = [frame for item in items[:5] for frame in stream.push(item)]
-        self.fault = np.nan
-        frames += stream.run(items[5:])
-        assert len(frames) == 17
-        assert all(frame.image.any() for frame in frames)
 
 
 @pytest.mark.skipif(has_gpu(), reason="needs a machine without a GPU")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from evfi_ros.engines.base import Feed
+from evfi_ros.engines.pictures import GAIN, WHITE
 from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.pixels import rows_of, to_pixels, to_planes
@@ -24,12 +25,15 @@ class Model:
     Attributes:
         mode: `interpolate` or `predict`.
         options: What the weights file records about the network.
+        keeps_pixels: `pictures` leaves keyframes as they are, for a device to convert.
     """
 
     mode: str = "interpolate"
     options: Mapping[str, Any] = field(default_factory=dict)
+    keeps_pixels: bool = False
 
     multiple: ClassVar[int]  # Pictures are padded to a multiple of this, at the bottom and right.
+    padding: ClassVar[str] = "edge"  # Or `constant`, for zeros.
     context: ClassVar[int] = 0  # Further keyframes needed on each side of an interval.
     can_predict: ClassVar[bool] = False
     has_confidence: ClassVar[bool] = False
@@ -44,6 +48,13 @@ class Model:
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
         """Return the inputs that do not depend on the target time."""
         raise NotImplementedError
+
+    def device_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
+        """Return the `shared_inputs` with the camera's own pixels, and the levels by which to convert those."""
+        like = interval.keyframes[0]
+        levels = {GAIN: like.white / self.white(like), WHITE: like.white}
+        feed = replace(self, keeps_pixels=True).shared_inputs(interval, events, threads)
+        return feed | {name: np.full((1, 1, 1, 1), level, np.float32) for name, level in levels.items()}
 
     def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
         """Return the inputs for the frame at `t`, in the memory of earlier ones if `spent`."""
@@ -86,12 +97,17 @@ class Model:
         return size[1] + -size[1] % self.multiple, size[0] + -size[0] % self.multiple
 
     def pictures(self, names: Sequence[str], keyframes: Sequence[Frame], channels: int | None = None) -> Feed:
-        """Return keyframes as 1 x C x H x W in [0, 1], padded with their edge. Grey is repeated to fill `channels`."""
+        """Return keyframes as 1 x C x H x W in [0, 1], and padded. Grey is repeated to fill `channels`."""
         feed = {}
         for name, frame in zip(names, keyframes, strict=True):
             pixels, colours = rows_of(frame.image)
-            feed[name] = np.empty((1, channels or colours, *self.padded(frame.size)), np.float32)
-            to_planes(pixels, colours, feed[name][0], np.float32(frame.white))
+            if self.keeps_pixels:
+                feed[name] = pixels.reshape(1, len(pixels), -1, colours).transpose(0, 3, 1, 2)
+                continue
+            feed[name] = planes = np.empty((1, channels or colours, *self.padded(frame.size)), np.float32)
+            to_planes(pixels, colours, planes[0], np.float32(frame.white))
+            if self.padding == "constant":
+                planes[..., frame.size[1] :, :] = planes[..., frame.size[0] :] = 0
         return feed
 
     def grid(self, name: str, bins: int, size: Size, spent: Feed | None) -> Array:
