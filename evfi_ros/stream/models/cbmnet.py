@@ -15,15 +15,11 @@ _MICROSECOND = 1000
 
 class CbmnetModel(Model):
     multiple = 64
+    padding = "constant"  # Attention spans the padding, so it must be the zeros that the authors trained with.
     source = "https://github.com/intelpro/CBMNet (for research and education only)"
 
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
-        width, height = interval.keyframes[0].size
-        feed = self.pictures(("first", "second"), interval.keyframes, 3)
-        for planes in feed.values():
-            # Attention spans the padding, so it must be the zeros that the authors trained with.
-            planes[..., height:, :] = planes[..., width:] = 0
-        return feed
+        return self.pictures(("first", "second"), interval.keyframes, 3)
 
     def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
         first, second = interval.keyframes
