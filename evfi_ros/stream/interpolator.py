@@ -192,9 +192,9 @@ class Interpolator:
                 self.counts["made"] += 1
                 yield self._made.popleft()
             elif self._jobs:
-                # One for each thread, or all if fewer than that would be left.
-                threads = self.renderer.engines.threads
-                count = len(self._jobs) if len(self._jobs) < 2 * threads else threads
+                # A batch, or all if fewer than that would be left.
+                batch = self.renderer.engines.batch
+                count = len(self._jobs) if len(self._jobs) < 2 * batch else batch
                 # After an error, the step's other jobs would each fail in turn.
                 jobs, self._jobs = self._jobs, deque()
                 self._made += self._make([jobs.popleft() for _ in range(count)])
