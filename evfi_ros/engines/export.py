@@ -10,8 +10,8 @@ import onnx
 import torch
 from torch import nn
 
-from evfi_ros.engines.base import RESULTS, Probe, as_floats
-from evfi_ros.engines.graphs import CALL_PREFIX, ESTIMATED_PREFIX, SHARED_PREFIX
+from evfi_ros.engines.base import ESTIMATED_PREFIX, RESULTS, Probe, as_floats
+from evfi_ros.engines.graphs import CALL_PREFIX, SHARED_PREFIX
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.label import Label
 from evfi_ros.networks.operators import recorded_calls
