@@ -66,8 +66,8 @@ setup(
         "torch": TORCH,
         "train": TRAIN,
         # CUDA 12 runs on drivers from 535, and CUDA 13 needs 580. JetPack brings its own TensorRT.
-        # Before 12.8, cuda-python overwrites the files of the cuda-bindings that torch installs.
-        "tensorrt": ["cuda-python>=12.8,<13", "tensorrt-cu12>=10.3,<12; platform_machine == 'x86_64'"],
+        # Before 12.9.1, cuda-python stops every other thread while it waits for the GPU.
+        "tensorrt": ["cuda-python>=12.9.1,<13", "tensorrt-cu12>=10.3,<12; platform_machine == 'x86_64'"],
         "test": [*TRAIN, "hypothesis", "mypy", "psutil", "pytest", "ruff", "setuptools>=70.1", "types-PyYAML"],
     },
 )
