@@ -29,7 +29,7 @@ _BATCH = 16
 Inputs = Callable[[Feed], Feed]
 
 
-class Field(np.ndarray[Any, Any]):
+class Field(np.ndarray):
     """The motion channels of an estimate's field, by which the host chooses instants. The `whole` is on the device."""
 
     whole: Memory

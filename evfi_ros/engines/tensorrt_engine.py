@@ -99,7 +99,7 @@ class _Plan:
 
     def __init__(self, runtime: Any, plan: bytes) -> None:
         trt, _ = _library()
-        self._runtime, self._kernels = runtime, None
+        self._runtime = runtime
         self._engine = engine = runtime.deserialize_cuda_engine(plan)
         if engine is None:
             raise EvfiError(
@@ -113,12 +113,17 @@ class _Plan:
             self._config.set_runtime_cache(self._kernels)
             self._context = engine.create_execution_context(self._config)
         else:
-            self._context = engine.create_execution_context()
+            self._kernels, self._context = None, engine.create_execution_context()
         if self._context is None:
             raise EvfiError("TensorRT could not start the engine; its own messages are above")
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         self.shapes = {name: tuple(engine.get_tensor_shape(name)) for name in names}
         self.inputs = {name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT}
+
+    def __del__(self) -> None:
+        """Each of TensorRT's objects must go before the one that it was made from."""
+        while vars(self):
+            vars(self).popitem()
 
     def bind(self, place: Callable[[str, tuple[int, ...], int], range]) -> None:
         for name, shape in self.shapes.items():
@@ -131,7 +136,7 @@ class _Plan:
             raise EvfiError("TensorRT failed to run the engine")
 
     def keep_kernels(self) -> None:
-        if self._kernels is not None and (content := bytes(self._kernels.serialize())) != self._known:
+        if self._kernels is not None and (content := bytes(self._kernels.serialize() or b"")) != self._known:
             keep(self._file, content)
 
 

@@ -72,10 +72,6 @@ class EnginePool:
         return engine.description if (engine := self._any) else f"{self.route.name}, not yet started"
 
     @property
-    def threads(self) -> int:
-        return engine.threads.count if (engine := self._any) else 1
-
-    @property
     def batch(self) -> int:
         """How many of an interval's frames to ask for at once. Halving makes each from earlier ones."""
         return engine.batch if (engine := self._any) and not self._model.midpoint_only else 1

@@ -45,7 +45,8 @@ class Renderer:
         if label.mode not in (None, settings.mode):
             raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
         self.engines = EnginePool(self.weights, self.model, settings, quiet=quiet)
-        self._spent: tuple[Engine, Feed] | None = None  # The latest inputs of a frame, whose memory is used again.
+        # A frame's latest inputs, whose memory is used again. Not at a working size, where threads draw side by side.
+        self._spent: tuple[Engine, Feed] | None = None
 
     @cached_property
     def for_restoring(self) -> Renderer:
@@ -100,7 +101,7 @@ class Renderer:
 
         def draw(t: int) -> Frame:
             feed = inputs(t, spent[1] if (spent := self._spent) else None)
-            self._spent = engine, feed
+            self._spent = None if model.reduces else (engine, feed)
             return finish(t, engine.run("draw", interval.shared, feed))
 
         instants = dict(zip(times, model.instants(interval, times, estimate), strict=True))

@@ -4,6 +4,7 @@ import gc
 import logging
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +12,9 @@ import pytest
 import safetensors.numpy
 
 from evfi_ros import EvfiError, Frame, Interpolator
+from evfi_ros.benchmark import check
+from evfi_ros.benchmark import gpu as benchmark
+from evfi_ros.benchmark.workload import Case
 from evfi_ros.engines import backends, device_engine, tensorrt_engine
 from evfi_ros.engines.picture_graphs import packing
 from evfi_ros.engines.pictures import Pictures
@@ -58,7 +62,7 @@ def run(renderer, items, **settings):
 @cache
 def twelve_bits():
     clip = simulated(3, colour=True)
-    return tuple(replace(x, image=x.image * np.uint16(16)) if isinstance(x, Frame) else x for x in clip)
+    return tuple(Frame(x.t, x.image.astype(np.uint16) * 16) if isinstance(x, Frame) else x for x in clip)
 
 
 def assert_alike(got, wanted):
@@ -197,8 +201,9 @@ def test_a_stage_that_cannot_be_captured_runs_without_a_graph(trt, caplog):
 
 
 class TestBuilding:
-    def open(self, size=SIZE, dtype=np.uint8, **settings):
-        spec = Renderer(Settings(**settings)).engines.spec(size, colour=False, dtype=dtype)
+    def open(self, size=SIZE, dtype=np.uint8, weights=SHIPPED / "deblur.safetensors", **settings):
+        """The smallest network has two plans, and the pictures two more."""
+        spec = Renderer(Settings(weights=weights, **settings)).engines.spec(size, colour=False, dtype=dtype)
         return backends.open_engine(backends.routes("tensorrt", spec.weights), spec)
 
     def test_the_network_is_compiled_once_for_each_size_and_gpu(self, trt, caplog):
@@ -206,28 +211,28 @@ class TestBuilding:
         trt.driver.attributes["COMPUTE_CAPABILITY_MINOR"] = 9
         self.open()
         assert caplog.text.count("compiling a TensorRT engine") == 3
-        assert len(trt.built) == 3 * 3 + 4 * 2
+        assert len(trt.built) == 3 * 2 + 4 * 2
 
     def test_the_workspace_is_limited_only_where_memory_is_shared(self, trt):
         self.open()
         trt.driver.attributes |= {"INTEGRATED": 1, "COMPUTE_CAPABILITY_MINOR": 7}
         self.open()
-        assert [config.limits for config in trt.built] == [{}] * 5 + [{"workspace": 2 << 30}] * 5
+        assert [config.limits for config in trt.built] == [{}] * 4 + [{"workspace": 2 << 30}] * 4
 
     def test_the_runtime_cache_is_kept_and_may_be_damaged(self, trt, cache_folder):
         trt.become_rtx()
         self.open(), self.open()
-        assert trt.kernels_compiled == 5
+        assert trt.kernels_compiled == 4
         next(cache_folder.glob("*.kernels")).write_bytes(b"damaged")
         self.open(), self.open()
-        assert trt.kernels_compiled == 6
+        assert trt.kernels_compiled == 5
 
     def test_a_corrupt_file_is_compiled_again(self, trt, cache_folder):
         self.open()
         for file in (*cache_folder.glob("*.engine"), *cache_folder.glob("*.pictures")):
             file.write_bytes(file.read_bytes()[:99])
         self.open(), self.open()
-        assert len(trt.built) == 10
+        assert len(trt.built) == 8
 
     def test_a_cache_that_cannot_be_written_costs_only_time(self, trt, cache_folder, monkeypatch, caplog):
         (cache_folder / "file").touch()
@@ -237,23 +242,24 @@ class TestBuilding:
 
     def test_an_engine_file_serves_both_depths_and_says_what_else_it_does_not(self, trt, evfi, tmp_path):
         evfi("export", "-o", file := tmp_path / "rig.engine", "--size", "96x64")
-        self.open(engine=file), self.open(dtype=np.uint16, engine=file)
+        given = partial(self.open, weights=None, engine=file)
+        given(dtype=np.uint16)
         with pytest.raises(EvfiError, match=r"rig\.engine: the engine was compiled for inputs of .*--size"):
-            self.open((32, 16), engine=file)
+            given((32, 16))
         # Release 0.1.0 had no estimates.
         plans = safetensors.numpy.load_file(file)
         safetensors.numpy.save_file({stage: plans[stage] for stage in ("share", "draw")}, file)
         with pytest.raises(EvfiError, match="from an earlier evfi_ros"):
-            self.open((32, 16), engine=file)
+            given((32, 16))
         safetensors.numpy.save_file({"draw": np.zeros(9, np.uint8)}, file)
         with pytest.raises(EvfiError, match="only the GPU and version"):
-            self.open(engine=file)
+            given()
 
-    @pytest.mark.parametrize("fault", [2.5, np.nan])
-    def test_a_wrong_engine_is_not_kept_and_auto_falls_back_loudly(self, trt, cache_folder, caplog, fault):
-        trt.fault = fault
+    def test_a_wrong_engine_is_not_kept_and_auto_falls_back_loudly(self, trt, cache_folder, caplog):
+        trt.fault = np.nan
         with pytest.raises(EvfiError, match="differs from"):
             self.open()
+        trt.fault = 2.5
         with caplog.at_level(logging.WARNING):
             frames = render(renderer_on("auto"))
         assert "FALLING BACK to Numba" in caplog.text
@@ -266,6 +272,30 @@ class TestBuilding:
         trt.fault, trt.driver.is_broken = fault, not fault
         assert_alike(before, render(renderer, 2))
         assert cause in caplog.text
+
+
+def test_the_check_prints_one_block_whether_it_passes_or_fails(trt, evfi, capsys, monkeypatch):
+    monkeypatch.setattr(check, "seconds_each", lambda job, budget: [job() is not None and 0.002])
+    before, block, after = evfi("export", "--check", "--size", "96x64").split("```")
+    lines = dict(map(str.strip, line.split(":", 1)) for line in block.strip().splitlines())
+    assert (before, after.strip()) == ("", f"ready for 96x64 on {lines['backend']}")
+    assert f"numpy {np.__version__}" in lines["packages"]
+    assert lines["backend"] == "tensorrt 10.3.0 (Stand-in, FP16)"
+    assert float(lines["check passed"].split()[0]) < 0.1
+    assert lines["speed"].startswith("2.0 ms")
+    trt.fault = 2.5
+    assert "differs from" in evfi("export", "-o", "rig.engine", "--check", "--size", "96x64", fails=True)
+    assert "check failed: tensorrt 10.3.0" in capsys.readouterr().out
+    assert not list(Path().glob("*.engine"))
+
+
+def test_the_bench_leaves_the_gpu_row_unmeasured_and_counts_the_hosts_traffic(monkeypatch):
+    monkeypatch.setattr(benchmark, "_INTERVALS", 2)
+    monkeypatch.setattr(benchmark, "seconds_each", lambda job, budget: [job() or 0.5])
+    on_gpu, steady, violent = benchmark.gpu(Case((320, 240), factor=8), Settings(backend="numba", auto_align=False))
+    assert (on_gpu.throughput, steady.throughput, violent.throughput) == (None, 28, 28)
+    assert steady.details["MB back"] == pytest.approx(7 * 320 * 240 / 1e6, abs=0.15)
+    assert violent.details["MB to the device"] > steady.details["MB to the device"]
 
 
 def test_the_stand_in_has_only_what_tensorrt_has():

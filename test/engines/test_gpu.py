@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from evfi_ros import Interpolator
+from evfi_ros import Frame, Interpolator
 from evfi_ros.engines import backends
 from evfi_ros.engines.base import compare
-from evfi_ros.engines.cuda import DeviceTensors, describe_gpu, tensorrt_module
+from evfi_ros.engines.cuda import CudaDevice, describe_gpu, tensorrt_module
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
 
@@ -18,13 +20,20 @@ GPU_BACKENDS = [
 
 
 @pytest.mark.parametrize("backend", GPU_BACKENDS)
-@pytest.mark.parametrize(("mode", "colour"), [("interpolate", False), ("interpolate", True), ("predict", False)])
-def test_a_stream_on_the_gpu_gives_the_cpu_pictures(backend, mode, colour):
-    items = simulated(colour=colour)
+@pytest.mark.parametrize(
+    ("mode", "colour", "gain"), [("interpolate", False, 1), ("interpolate", True, 1), ("predict", True, 251)]
+)
+def test_a_stream_on_the_gpu_gives_the_cpu_pictures(backend, mode, colour, gain, caplog):
+    dtype = np.uint8 if gain == 1 else np.uint16
+    items = [
+        replace(x, image=x.image.astype(dtype) * gain, white=0) if isinstance(x, Frame) else x
+        for x in simulated(colour=colour)
+    ]
     on_gpu = Interpolator(backend=backend, mode=mode)
     pairs = list(zip(on_gpu.run(items), Interpolator(backend="onnxruntime", mode=mode).run(items), strict=True))
     assert "FP16" in on_gpu.renderer.engines.description
-    assert max(np.abs(a.image.astype(int) - b.image).mean() for a, b in pairs) < 0.15
+    assert max(np.abs(a.image.astype(int) - b.image).mean() for a, b in pairs) < 0.15 * gain
+    assert "without a CUDA graph" not in caplog.text
 
 
 @pytest.mark.parametrize("backend", GPU_BACKENDS)
@@ -47,8 +56,14 @@ def test_auto_takes_the_gpu():
     assert describe_gpu()[0] in stream.renderer.engines.description
 
 
-def test_tensors_come_back_from_the_device():
-    tensors, values = DeviceTensors(), np.random.default_rng(0).random((1, 3, 40, 50), np.float32)
-    assert tensors.address("image", values.shape) == tensors.address("image", values.shape)
-    tensors.upload({"image": values, "unused": values})
-    np.testing.assert_array_equal(tensors.download(("image", "error"))["image"], values)
+@pytest.mark.skipif(not tensorrt_module(), reason="no TensorRT")
+def test_a_recorded_copy_is_repeated():
+    device = CudaDevice()
+    source, target, there, back = device.allocate(999), device.allocate(999), device.pin(999), device.pin(999)
+    launch = device.record(lambda: device.copy(target, source))
+    there[:] = np.arange(999) % 251
+    device.upload(source, there)
+    launch()
+    device.download(back, target)
+    device.wait()
+    np.testing.assert_array_equal(back, there)
