@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from evfi_ros.engines.backends import EngineSpec, Route, give_up, open_engine, routes
 from evfi_ros.engines.base import Engine
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError
 from evfi_ros.items import Frame, Size
@@ -72,9 +73,18 @@ class EnginePool:
         return engine.description if (engine := self._any) else f"{self.route.name}, not yet started"
 
     @property
+    def _side_by_side(self) -> Engine | None:
+        """An engine, if frames can be made together. Halving makes each from earlier ones."""
+        return None if self._model.midpoint_only else self._any
+
+    @property
+    def threads(self) -> Threads:
+        return engine.threads if (engine := self._side_by_side) else ONE_THREAD
+
+    @property
     def batch(self) -> int:
-        """How many of an interval's frames to ask for at once. Halving makes each from earlier ones."""
-        return engine.batch if (engine := self._any) and not self._model.midpoint_only else 1
+        """How many of an interval's frames to ask for at once."""
+        return engine.batch if (engine := self._side_by_side) else 1
 
     def reduction(self, frame: Frame, coarsening: int = 0) -> int:
         """Return by how much the network shrinks such frames, that many steps below the usual working size."""
