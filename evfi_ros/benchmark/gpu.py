@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -72,11 +74,17 @@ class _IdleEngine(DeviceEngine):
         return results
 
 
+def _whole(run: StreamRun) -> None:
+    """Go through it as a recording, in which intervals are made side by side."""
+    deque(run.stream().run(run.items), 0)
+
+
 def _on_gpu(case: Case, settings: Settings) -> Row:
     run = StreamRun(case, settings, _INTERVALS)
     row, engines = Row("on the GPU", str(case), "frames", None), run.renderer.engines
     if engines.route.needs_gpu:
-        (seconds,) = seconds_each(run, budget=3)
+        (seconds,) = seconds_each(partial(_whole, run), budget=3)
+        run()
     if not engines.route.needs_gpu:  # Which is also so after a fallback.
         row.details["not measured"] = "no backend runs on a GPU here"
         return row
@@ -88,9 +96,10 @@ def _on_gpu(case: Case, settings: Settings) -> Row:
 def _host_share(case: Case, settings: Settings, name: str, motion: float) -> Row:
     run, device = StreamRun(case, settings.model_copy(update={"confidence": False}), _INTERVALS), _IdleDevice()
     run.renderer.engines.use(Route("idle", "idle", lambda spec: _IdleEngine(spec, device, motion)))
-    (seconds,) = seconds_each(run, budget=3)
-    device.uploaded, device.downloaded, started = 0, 0, time.process_time()
     run()
+    (seconds,) = seconds_each(partial(_whole, run), budget=3)
+    device.uploaded, device.downloaded, started = 0, 0, time.process_time()
+    _whole(run)
     totals = {
         "ms an interval": 1000 * seconds,
         "ms of CPU time": 1000 * (time.process_time() - started),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,11 +29,13 @@ class Engine:
 
     Attributes:
         takes_pixels: It is given `Model.device_inputs`, and turns pictures into planes and back by itself.
+        turn: To be held for all the work on an interval, if several threads have one each.
     """
 
     description: str
     threads = ONE_THREAD
     takes_pixels = False
+    turn: AbstractContextManager[object] = nullcontext()
 
     @property
     def batch(self) -> int:

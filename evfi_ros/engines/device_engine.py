@@ -58,7 +58,7 @@ class DeviceEngine(Engine):
         self._layouts = {"share": Layout(probe.for_device), "estimate": Layout(probe.instant), "draw": Layout(frame)}
         self.threads = Threads(max(min(threads, _MOST_PINNED // max(self._layouts["draw"].size, 1)), 1))
         self._pinned, self._kept = Pool(device, device.pin), Pool(device, device.allocate)
-        self._queueing = threading.RLock()
+        self.turn, self._queueing = threading.Lock(), threading.Lock()
         self._in_flight: list[Array] = []
         self._held: Shared | None = None
         self._launches: dict[str, Work] = {}

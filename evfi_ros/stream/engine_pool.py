@@ -136,6 +136,7 @@ class EnginePool:
                 _log.log(level, "running %s at %s on %s", name, at, engine.description)
             return engine
 
-    def report_failure(self, error: EvfiError) -> None:
+    def report_failure(self, engine: Engine, error: EvfiError) -> None:
         """Stop using the backend. The next build moves on to another, or raises `error` if there is none."""
-        self._failure = error
+        if engine in self._engines.copy().values():  # Otherwise another thread has reported it, and moved on.
+            self._failure = error

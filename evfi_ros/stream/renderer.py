@@ -72,18 +72,24 @@ class Renderer:
             engine = self.engines.get(interval.keyframes[0], interval.reduction)
             try:
                 with blame(engine.description):
-                    return self._render_with(engine, interval, events, times, confidence=confidence)
+                    feed = self._shared_inputs(engine, interval, events)
+                    with engine.turn:
+                        if feed:
+                            interval.shared = engine.share(feed)
+                            interval.engine, interval.estimates = engine, {}
+                        return self._render_with(engine, interval, events, times, confidence=confidence)
             except EvfiError as error:
-                self.engines.report_failure(error)
+                self.engines.report_failure(engine, error)
+
+    def _shared_inputs(self, engine: Engine, interval: Interval, events: Events) -> Feed | None:
+        """Return the inputs of `share`, unless this engine has had them."""
+        inputs = self.model.device_inputs if engine.takes_pixels else self.model.shared_inputs
+        return None if interval.engine is engine else inputs(interval, events, engine.threads)
 
     def _render_with(
         self, engine: Engine, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool
     ) -> list[Frame]:
         model, like = self.model, interval.keyframes[0]
-        if interval.engine is not engine:
-            shared_inputs = model.device_inputs if engine.takes_pixels else model.shared_inputs
-            shared = engine.share(shared_inputs(interval, events, engine.threads))
-            interval.engine, interval.shared, interval.estimates = engine, shared, {}
 
         def estimate(t: int) -> Feed:
             if t not in interval.estimates:

@@ -151,6 +151,13 @@ class TestTraffic:
         assert len(made) == 7
         assert names in [[up, launch, *estimate * count, *draw * 7, wait] for count in (1, 3)]
 
+    def test_intervals_side_by_side_take_turns_and_give_the_same_frames(self, trt, renderer):
+        stream = Interpolator(renderer, auto_align=False)
+        wanted = [frame for item in simulated() for frame in stream.push(item)] + stream.flush()
+        launches = trt.driver.counts()["cuGraphLaunch"]
+        assert_same_frames(run(renderer, simulated()), wanted)
+        assert trt.driver.counts()["cuGraphLaunch"] == 2 * launches
+
     def test_only_pixels_and_sums_are_moved(self, trt, renderer):
         probe, frames = renderer.engines.spec(SIZE, colour=False).probe, render(renderer)
         estimates, field = trt.driver.counts()["cuGraphLaunch"] - 8, probe.frame["field"]
@@ -269,9 +276,13 @@ class TestBuilding:
     @pytest.mark.parametrize(("fault", "cause"), [(np.inf, "not finite"), (0, "LAUNCH_FAILED")])
     def test_auto_also_falls_back_when_an_engine_fails_later(self, trt, caplog, fault, cause):
         before = render(renderer := renderer_on("auto"), 2)
+        failed = renderer.engines.build(simulated()[0])
         trt.fault, trt.driver.is_broken = fault, not fault
         assert_alike(before, render(renderer, 2))
         assert cause in caplog.text
+        renderer.engines.report_failure(failed, EvfiError("from an interval on another thread"))
+        render(renderer, 1)
+        assert caplog.text.count("FALLING BACK") == 1
 
 
 def test_the_check_prints_one_block_whether_it_passes_or_fails(trt, evfi, capsys, monkeypatch):
