@@ -42,6 +42,11 @@ class Engine:
         """How many frames it is worth asking for at once."""
         return self.threads.count
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a thread has the `turn`."""
+        return False
+
     def share(self, feed: Feed) -> Shared:
         """Take the inputs that hold for a whole interval, and return what the other stages need of them."""
         raise NotImplementedError

@@ -50,6 +50,7 @@ class DeviceEngine(Engine):
     """
 
     takes_pixels = True
+    turn: threading.Lock
 
     def __init__(self, device: Device, probe: Probe, threads: int) -> None:
         self.device, self.pictures = device, Pictures.of(probe)
@@ -74,6 +75,10 @@ class DeviceEngine(Engine):
     @property
     def batch(self) -> int:
         return _BATCH
+
+    @property
+    def is_busy(self) -> bool:
+        return self.turn.locked()
 
     def place(self, name: str, shape: tuple[int, ...], itemsize: int = _FLOAT.itemsize) -> Memory:
         size = math.prod(shape) * itemsize

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -72,22 +73,33 @@ class Renderer:
             engine = self.engines.get(interval.keyframes[0], interval.reduction)
             try:
                 with blame(engine.description):
-                    feed = self._shared_inputs(engine, interval, events)
-                    with engine.turn:
-                        if feed:
-                            interval.shared = engine.share(feed)
-                            interval.engine, interval.estimates = engine, {}
-                        return self._render_with(engine, interval, events, times, confidence=confidence)
+                    return self._render_in_turn(engine, interval, events, times, confidence=confidence)
             except EvfiError as error:
                 self.engines.report_failure(engine, error)
 
-    def _shared_inputs(self, engine: Engine, interval: Interval, events: Events) -> Feed | None:
-        """Return the inputs of `share`, unless this engine has had them."""
-        inputs = self.model.device_inputs if engine.takes_pixels else self.model.shared_inputs
-        return None if interval.engine is engine else inputs(interval, events, engine.threads)
+    def _render_in_turn(
+        self, engine: Engine, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool
+    ) -> list[Frame]:
+        model = self.model
+        shared_inputs = model.device_inputs if engine.takes_pixels else model.shared_inputs
+        feed = None if interval.engine is engine else shared_inputs(interval, events, engine.threads)
+        # While another interval has the device, this one's sums are made, unless they are of full size.
+        waiting = takewhile(lambda _: model.reduces and engine.is_busy, times)
+        early = {t: model.frame_inputs(interval, events, t) for t in waiting}
+        with engine.turn:
+            if feed is not None:
+                interval.engine, interval.shared, interval.estimates = engine, engine.share(feed), {}
+            return self._render_with(engine, interval, events, times, early, confidence=confidence)
 
     def _render_with(
-        self, engine: Engine, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool
+        self,
+        engine: Engine,
+        interval: Interval,
+        events: Events,
+        times: Sequence[int],
+        early: dict[int, Feed],
+        *,
+        confidence: bool,
     ) -> list[Frame]:
         model, like = self.model, interval.keyframes[0]
 
@@ -98,7 +110,8 @@ class Renderer:
             return interval.estimates[t]
 
         def inputs(t: int, spent: Feed | None) -> Feed:
-            return model.frame_inputs(interval, events, t, spent) | model.estimate_inputs(interval, t, instants[t])
+            feed = early.get(t) or model.frame_inputs(interval, events, t, spent)
+            return feed | model.estimate_inputs(interval, t, instants[t])
 
         def finish(t: int, results: Feed) -> Frame:
             image = model.picture(_finite(results)["image"], like)

@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -21,6 +23,7 @@ from evfi_ros.engines.pictures import Pictures
 from evfi_ros.shipped import MODELS as SHIPPED
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import MODELS
+from evfi_ros.stream.models.realtime import RealtimeModel
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.renderer import Renderer
 from evfi_ros.stream.settings import Settings
@@ -157,6 +160,14 @@ class TestTraffic:
         launches = trt.driver.counts()["cuGraphLaunch"]
         assert_same_frames(run(renderer, simulated()), wanted)
         assert trt.driver.counts()["cuGraphLaunch"] == 2 * launches
+
+    def test_an_interval_makes_its_sums_while_it_waits_for_the_device(self, renderer, monkeypatch):
+        wanted, made, frame_inputs = render(renderer), threading.Semaphore(0), RealtimeModel.frame_inputs
+        monkeypatch.setattr(RealtimeModel, "frame_inputs", lambda *given: made.release() or frame_inputs(*given))
+        with ThreadPoolExecutor() as other, renderer.engines.build(simulated()[0]).turn:
+            frames = other.submit(render, renderer)
+            assert all(made.acquire(timeout=60) for _ in wanted)
+        assert_same_frames(frames.result(), wanted)
 
     def test_only_pixels_and_sums_are_moved(self, trt, renderer):
         probe, frames = renderer.engines.spec(SIZE, colour=False).probe, render(renderer)
