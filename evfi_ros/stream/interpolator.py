@@ -212,8 +212,8 @@ class Interpolator:
             ahead = self._threads_ahead
             yield from self._due(ahead.count if ahead else 0)
             if self._jobs:
-                # One for each thread, or all if fewer than that would be left.
-                at_once = _MOST_AT_ONCE if ahead else self.renderer.engines.threads.count
+                # A batch, or all if fewer than that would be left.
+                at_once = _MOST_AT_ONCE if ahead else self.renderer.engines.batch
                 count = len(self._jobs) if len(self._jobs) < 2 * at_once else at_once
                 # After an error, the step's other jobs would each fail in turn.
                 jobs, self._jobs = self._jobs, deque()
