@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -29,7 +29,6 @@ def signed_sum(events: Events, size: Size) -> Array:
     return sums.reshape(size[::-1]).astype(np.float32)
 
 
-@lru_cache(maxsize=2)
 class Classical:
     """Makes frames between two keyframes, or after them, from `events` that cover all those times."""
 
