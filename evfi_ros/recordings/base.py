@@ -119,6 +119,9 @@ class Recording:
     def describe(self) -> dict[str, str]:
         return {}
 
+    def close(self) -> None:
+        """Close the files that stay open between readings. Dropping the recording does so too."""
+
     def note(self, problem: str) -> None:
         add_note(self.path, self.notes, problem)
 

@@ -67,11 +67,13 @@ def _events_in(opened: Recording | Parts) -> EventSource:
     return opened.events
 
 
-def _open_events(path: Path, selection: Selection) -> EventSource:
+def _open_events(parts: Parts, path: Path, selection: Selection) -> EventSource:
     topics = Selection(image_topic=selection.image_topic, events_topic=selection.events_topic)
     with blame(path):
         if not path.is_dir():
-            return _events_in(open_file(path, topics))
+            if isinstance(file := open_file(path, topics), Parts):
+                parts.opened.push(file.opened)
+            return _events_in(file)
         if paths := numbered(path, _TABLES):
             return EventFolder(path, paths)
         if numbered(path, (".db3", ".mcap", ".zstd")):
@@ -109,7 +111,7 @@ def _take_stamps(parts: Parts, path: Path, folders: list[Path]) -> None:
 def with_given_files(parts: Parts, selection: Selection, folders: list[Path] | None = None) -> Parts:
     """Replace the parts that `events` and `frame_times` name."""
     if selection.events:
-        parts.events, parts.aligned = _open_events(selection.events.expanduser(), selection), False
+        parts.events, parts.aligned = _open_events(parts, selection.events.expanduser(), selection), False
         parts.facts["event file"] = " ".join(
             filter(None, [str(parts.events.path), parts.events.kind and f"({parts.events.kind})"])
         )
@@ -139,12 +141,18 @@ def folder_parts(path: Path, selection: Selection, layout: Layout) -> Parts:
         raise EvfiError(
             f"is not a recording: it holds {_listed(path)}, but no bag, no pictures and no video of its own"
         )
+    with parts.closed_on_error():
+        _take_files(parts, path, selection, layout)
+    return parts
+
+
+def _take_files(parts: Parts, path: Path, selection: Selection, layout: Layout) -> None:
     stamps = None if selection.frame_times else _only(layout.find(path, layout.stamps), "files of times", "frame_times")
     events = None if selection.events else _only(layout.find(path, layout.events), "files of events", "events")
     if stamps:
         _take_stamps(parts, stamps, [path])
     if events:
-        parts.events = _open_events(events, selection)
+        parts.events = _open_events(parts, events, selection)
         parts.facts["event file"] = str(events)
     elif not selection.events and layout is not OURS:
         parts.notes.append("has no event file beside its frames; name one with --events")
@@ -161,7 +169,6 @@ def folder_parts(path: Path, selection: Selection, layout: Layout) -> Parts:
         table.unit = 1 if layout.rate or layout is OURS else table.unit
         table.usual_unit, table.subpixels = layout.units[1] or table.usual_unit, layout.subpixels
     _take_calibration(parts, path, layout)
-    return parts
 
 
 def _take_exposures(parts: Parts, path: Path, layout: Layout) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -47,7 +47,9 @@ def _open_folder(path: Path, selection: Selection) -> Recording:
     layout = layout or _layout(path, needs_events=False) or ANY_FOLDER
     if layout.first_event_file is not None and not selection.events:
         return FrameFolder(path, selection, layout)
-    return Paired(path, selection, folder_parts(path, selection, layout))
+    parts = folder_parts(path, selection, layout)
+    with parts.closed_on_error():
+        return Paired(path, selection, parts)
 
 
 def _whole(recording: Recording) -> Recording:
@@ -68,9 +70,10 @@ def open_recording(path: str | os.PathLike[str], selection: Selection) -> Record
         opened = open_file(path, selection)
         if isinstance(opened, Recording):
             return _whole(opened)
-        if not opened.frames and (selection.events or selection.frame_times):
-            raise EvfiError("has no frames; name the pictures or the video first, and this file as --events")
-        return Paired(path, selection, with_given_files(opened, selection))
+        with opened.closed_on_error():
+            if not opened.frames and (selection.events or selection.frame_times):
+                raise EvfiError("has no frames; name the pictures or the video first, and this file as --events")
+            return Paired(path, selection, with_given_files(opened, selection))
 
 
 def read(path: str | os.PathLike[str], **selection: Any) -> Iterator[Item]:
@@ -81,7 +84,12 @@ def read(path: str | os.PathLike[str], **selection: Any) -> Iterator[Item]:
     """
     with explained():
         chosen = Selection(**selection)
-    return iter(open_recording(path, chosen))
+    return _once(open_recording(path, chosen))
+
+
+def _once(recording: Recording) -> Iterator[Item]:
+    with closing(recording):
+        yield from recording
 
 
 def find_recordings(path: Path, selection: Selection | None = None) -> list[Path]:

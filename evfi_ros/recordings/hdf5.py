@@ -159,11 +159,18 @@ def hdf5(path: Path, selection: Selection) -> Parts:
         if "truncated" in str(error):
             raise EvfiError("is truncated, and HDF5 cannot read any of such a file; copy it again") from error
         raise
+    parts = Parts("HDF5")
+    with parts.closed_on_error():
+        _find_parts(parts, path, parts.opened.enter_context(file), selection)
+    return parts
+
+
+def _find_parts(parts: Parts, path: Path, file: Any, selection: Selection) -> None:
     layout = next((layout for layout in _LAYOUTS if layout.events in file), None)
     table, facts = _events(path, file, selection.events_topic, layout.events if layout else "")
-    parts = Parts(layout.name if layout else "HDF5", events=table, facts=facts)
+    parts.events, parts.facts = table, facts
     if layout:
-        table.usual_unit = layout.unit
+        parts.kind, table.usual_unit = layout.name, layout.unit
     if layout and layout.frames:
         name = (selection.image_topic or layout.frames).strip("/")
         if name in file:
@@ -178,4 +185,3 @@ def hdf5(path: Path, selection: Selection) -> Parts:
     elif isinstance(file.get("images"), h5py.Group) and len(file["images"]):
         parts.frames = images = _ImageGroup(file["images"])
         parts.kind, parts.stamps = "HDF5 (event_utils)", images.stamps()
-    return parts

@@ -115,6 +115,9 @@ class Paired(Recording):
         sources = [source for source in (self._frames, self._events) if source]
         return [self.path, *self._parts.files, *(path for source in sources for path in source.files())]
 
+    def close(self) -> None:
+        self._parts.opened.close()
+
     def describe(self) -> dict[str, str]:
         return self._facts | {name.replace("_", " "): value for name, value in self.settings.items()}
 

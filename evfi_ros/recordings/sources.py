@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -205,6 +206,7 @@ class Parts:
         files: Others that it is read from.
         facts: What `info` should say about it.
         notes: What is wrong with it.
+        opened: Closes the files that stay open between readings.
     """
 
     kind: str
@@ -216,3 +218,11 @@ class Parts:
     files: list[Path] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    opened: ExitStack = field(default_factory=ExitStack)
+
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        """An error's traceback would keep the files open, and an open HDF5 file cannot be written to."""
+        with self.opened:
+            yield
+            self.opened = self.opened.pop_all()
