@@ -173,6 +173,10 @@ class Events:
         """Return the events in [start, end). They must be sorted by time."""
         return self[slice(*np.searchsorted(self.t, (start, end)))]
 
+    def inside(self, size: Size) -> Events:
+        """Return the events that lie in a picture of that size."""
+        return self[(self.x < size[0]) & (self.y < size[1])]
+
     def in_time_order(self) -> Events:
         return self[np.argsort(self.t, kind="stable")] if (self.t[1:] < self.t[:-1]).any() else self
 

@@ -24,6 +24,7 @@ from evfi_ros.items import SECOND, Array, Frame, Item, SyncedFrame
 from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.formats import Format, open_recording, output_format, writing
+from evfi_ros.stream.frame_order import CERTAIN_RESTART
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.offset_search import prepare
 from evfi_ros.stream.requests import SYNC_HISTORY
@@ -109,4 +110,4 @@ def _syncing(items: Iterable[Item], stream: Interpolator, stamps: Array) -> Iter
             first, stop = np.searchsorted(stamps, (item.t - 1 if before is None else before, item.t), "right")
             for t in stamps[first:stop]:
                 stream.sync(t)
-            before = item.t if before is None or not 0 <= before - item.t < SECOND else before
+            before = item.t if before is None or not 0 <= before - item.t < CERTAIN_RESTART else before

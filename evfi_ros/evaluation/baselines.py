@@ -24,7 +24,7 @@ def grey8(image: Array, white: int) -> Array:
 
 def signed_sum(events: Events, size: Size) -> Array:
     """Return each pixel's brighter events minus its darker ones."""
-    inside = events[(events.x < size[0]) & (events.y < size[1])]
+    inside = events.inside(size)
     sums = np.bincount(inside.y.astype(np.int64) * size[0] + inside.x, 2.0 * inside.p - 1, size[0] * size[1])
     return sums.reshape(size[::-1]).astype(np.float32)
 

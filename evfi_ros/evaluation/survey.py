@@ -60,7 +60,7 @@ class Survey:
         if width:
             if self._pixels.shape != (height, width):
                 self._pixels = np.zeros((height, width), np.int64)
-            inside = events[(events.x < width) & (events.y < height)]
+            inside = events.inside((width, height))
             np.add.at(self._pixels.ravel(), inside.y.astype(np.int64) * width + inside.x, 1)
 
     def facts(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from evfi_ros.events.messages import DVS_ARRAY, EVENT_PACKET
+from evfi_ros.events.messages import DVS_ARRAY, EVENT_PACKET, PACKET_TYPES
 
 Fields = Iterable[tuple[str, str]]  # Each one's name and type, spelled as rclpy does: `sequence<dvs_msgs/Event>`.
 
@@ -18,8 +18,7 @@ _PACKET = (
     ("events", "sequence<uint8>"),
 )
 _PUBLISHED = {
-    EVENT_PACKET: EVENT_PACKET,
-    "event_array_msgs/msg/EventArray": EVENT_PACKET,
+    **dict.fromkeys(PACKET_TYPES, EVENT_PACKET),
     **{f"{maker}_msgs/msg/EventArray": DVS_ARRAY for maker in ("dvs", "dv_ros", "dv_ros2", "prophesee_event")},
 }
 

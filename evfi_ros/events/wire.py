@@ -13,6 +13,7 @@ from evfi_ros.items import SECOND, Array
 Bytes = bytes | memoryview
 _LITTLE_ENDIAN_CDR = b"\0\1"
 _ENCAPSULATION = 4
+AFTER_STAMP = 12  # Bytes into a message that starts with a header, in ROS 1 and ROS 2 alike.
 
 
 class WireReader:

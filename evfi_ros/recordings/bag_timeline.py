@@ -10,13 +10,13 @@ from itertools import chain, pairwise
 from statistics import median
 
 from evfi_ros.errors import BrokenMessageError
-from evfi_ros.events.wire import WireReader
+from evfi_ros.events.wire import AFTER_STAMP, WireReader
 from evfi_ros.items import SECOND, Frame
 from evfi_ros.recordings.bag import Bag
 from evfi_ros.recordings.bag_storage import Message
+from evfi_ros.recordings.base import NEVER
 from evfi_ros.stream.frame_order import CERTAIN_RESTART, LONGEST_INTERVAL
 
-_NEVER = 1 << 63
 _FURTHEST_INFO = 2 * SECOND  # Between recording an image and recording the `camera_info` with its stamp.
 
 
@@ -44,9 +44,9 @@ class Timeline:
             if topic == bag.images:
                 self._stamps.append(stamp)
                 self._times.append(t)
-            elif data[12:] != content:  # After the stamp, in ROS 1 and ROS 2 alike.
+            elif data[AFTER_STAMP:] != content:
                 infos.append((stamp, t, data))
-                content = data[12:]
+                content = data[AFTER_STAMP:]
         self._infos = sorted(self._with_their_images(infos), key=lambda info: info[0])
         steps = ((b[0] - a[0], b[1] - a[1]) for a, b in pairwise(zip(self._stamps, self._times, strict=True)))
         self._slowness = median([time / stamp for stamp, time in steps if 0 < stamp <= LONGEST_INTERVAL] or [1])
@@ -77,7 +77,7 @@ class Timeline:
         return self._after(next(earlier, max(self.keyframe, 0)), stamp)
 
     def _after(self, before: int, stamp: int) -> int:
-        stamps, times, end = self._stamps, self._times, _NEVER
+        stamps, times, end = self._stamps, self._times, NEVER
         for index in range(before + 1, len(stamps)):
             step = stamps[index] - stamps[before]
             if not -CERTAIN_RESTART < step <= LONGEST_INTERVAL or (step < 0 and self._begins_run(index, before)):

@@ -105,8 +105,7 @@ class FrameFolder(Paired):
         elif len(t) and not start <= np.median(t - start) + start <= end:
             raise EvfiError(f"the times in {name} do not lie between its frames' stamps")
         events = self._folder.on_pixels(t, x, y, p)
-        width, height = events.size or self.size
-        return events[(events.x < width) & (events.y < height)].in_time_order()
+        return events.inside(events.size or self.size).in_time_order()
 
     def _compare_clocks(self, events: EventSource, *, of_a_video: bool) -> None:
         if not self.by_interval:

@@ -10,12 +10,12 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import CameraInfo, Image
 
 from evfi_ros.errors import BrokenMessageError, blame
+from evfi_ros.events.wire import AFTER_STAMP
 from evfi_ros.items import SECOND, Array, Frame
 from evfi_ros.recordings.camera_info import Source, for_view
 from evfi_ros.recordings.image_messages import encode_image, encode_pixels
 
 _DEPTH = 30
-_AFTER_STAMP = 12  # Bytes into a serialized message that starts with a header.
 
 
 def create_publisher(node: Node, kind: Any, topic: str, qos: Any = _DEPTH) -> Any:
@@ -43,9 +43,9 @@ class CameraPublisher:
         return bool(self._previews and self._previews.get_subscription_count())
 
     def take_info(self, data: bytes) -> None:
-        if data[_AFTER_STAMP:] != self._raw_info:
+        if data[AFTER_STAMP:] != self._raw_info:
             with blame("camera_info", BrokenMessageError):
-                self._given, self._raw_info = deserialize_message(data, CameraInfo), data[_AFTER_STAMP:]
+                self._given, self._raw_info = deserialize_message(data, CameraInfo), data[AFTER_STAMP:]
 
     def publish(self, frame: Frame, source: Source, preview: Array | None = None) -> None:
         given = self._given

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from statistics import median
 
 from evfi_ros.items import SECOND
+from evfi_ros.stream.frame_order import LONGEST_INTERVAL
 
 _CATCH_UP = 0.97  # Slightly short gaps use up any delay that one late frame left behind.
 _LONGEST_STALL = 0.1  # Seconds.
@@ -24,7 +25,7 @@ class KeyframeRate:
         self.interval = 0.0  # Seconds, by the wall clock.
 
     def note(self, t: int, arrival: float) -> None:
-        if self._keyframes and not 0 < t - self._keyframes[-1][0] < 3 * SECOND:
+        if self._keyframes and not 0 < t - self._keyframes[-1][0] < LONGEST_INTERVAL:
             self._keyframes.clear()
         self._keyframes.append((t, arrival))
         if (steps := len(self._keyframes) - 1) > 0:
