@@ -14,7 +14,7 @@ _config: Any = numba.config
 _lock = threading.RLock()
 
 
-def kernel(function: Function, *signatures: Any, **options: Any) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile on first use, keep the result on disk, and release the GIL while running."""
     usual = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "arcp", "nsz"}, "no_cfunc_wrapper": True}
     with _lock:
@@ -23,7 +23,7 @@ def kernel(function: Function, *signatures: Any, **options: Any) -> Function:
         folder = kernel_folder(inspect.getfile(function), chosen)
         _config.CACHE_DIR = str(folder or "")
         try:
-            compiler = numba.njit(list(signatures) or None, **usual | {"cache": bool(folder)} | options)  # type: ignore[call-overload]
+            compiler = numba.njit(**usual | {"cache": bool(folder)} | options)  # type: ignore[call-overload]
             return cast("Function", compiler(function))
         finally:
             _config.CACHE_DIR = chosen

@@ -1,1 +1,1 @@
-"""Wire decoders, the ring buffer and voxel grids."""
+"""Wire decoders, the ring buffer, event sums and voxel grids."""

@@ -1,4 +1,4 @@
-"""Folders of pictures with an event file for each pair of them, which training reads out of order."""
+"""Reading and writing folders of pictures with an event file for each pair. Training reads them out of order."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ _SAMPLED_EVENTS = 1 << 17
 
 
 class EventSource:
-    """Events whose times have a known unit. Each reading stands alone.
+    """A file or folder of events, which gives their times in nanoseconds. Each reading stands alone.
 
     Attributes:
         size: The sensor's, if the file states it.

@@ -1,1 +1,1 @@
-"""The ROS 2 nodes. Only this room imports rclpy."""
+"""The ROS 2 nodes. Only this package imports rclpy."""

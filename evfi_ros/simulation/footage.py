@@ -29,9 +29,9 @@ def read_footage(path: Path, rate: float | None) -> Iterator[Frame]:
                 f"{path}: " + ("a folder of pictures needs --source-rate" if files else "holds no pictures")
             )
         white = white_throughout(Frame(0, read_picture(file)) for file in files) or 0
-        frames = (Frame(0, read_picture(file), white=white) for file in files)
+        frames: Iterator[Frame] = (Frame(0, read_picture(file), white=white) for file in files)
     else:
-        frames = (frame for frame in read_video(path))
+        frames = read_video(path)
     return (replace(frame, t=round(index * SECOND / rate)) for index, frame in enumerate(frames)) if rate else frames
 
 

@@ -75,10 +75,10 @@ class Schedule:
         index = self._ordering.index_at(self._latest.t) + 1 if self._latest else 0
         return self._keyframes[index] if index < len(self._keyframes) else None
 
-    def needs_from(self, t: int | None = None) -> int:
+    def needs_from(self, t: int) -> int:
         """Return the stamp of the oldest keyframe for the frames still to come, and for one at `t`."""
         present = self._latest.t if self._latest else self._keyframes[0].t
-        return self._keyframes[self._oldest(self._ordering.index_at(present if t is None else min(t, present)))].t
+        return self._keyframes[self._oldest(self._ordering.index_at(min(t, present)))].t
 
     def _oldest(self, index: int) -> int:
         model = self._model
