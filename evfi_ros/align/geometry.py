@@ -105,7 +105,8 @@ class Calibration:
         """Whether each sensor pixel is one of the frame's, as on a DAVIS, however mirrored or turned."""
         matrix = self.homography / self.homography[2, 2] if self.homography[2, 2] else self.homography
         is_whole = np.allclose(matrix, np.rint(matrix)) and np.allclose(np.abs(matrix[:, :2]).sum(axis=1), (1, 1, 0))
-        return bool(is_whole and not self.has_lenses and not self.parallax)
+        bends = any(lens.fisheye or lens.coefficients.any() for lens in (self.event_lens, self.frame_lens) if lens)
+        return bool(is_whole and not bends and not (self.parallax and self.parallax.baseline.any()))
 
     def event_pixels(self, frame_pixels: Array) -> Array:
         points = self.frame_lens.undistort(frame_pixels) if self.frame_lens else frame_pixels

@@ -59,8 +59,8 @@ class PixelMap:
         """The output pixels that the sensor sees."""
         return (nearest(self._sources, self._event_size) >= 0).reshape(self._view.size[::-1])
 
-    def enlist(self, events: Events) -> None:
-        self._routing.enlist(events)
+    def note_fired(self, events: Events) -> None:
+        self._routing.note_fired(events)
 
     def __call__(self, events: Events) -> Events:
         return self._routing(events)

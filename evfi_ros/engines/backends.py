@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu, tensorrt_module
+from evfi_ros.engines.threads import Threads
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
 
@@ -24,8 +25,8 @@ _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
 
 
-def default_threads(spare: int = 0) -> int:
-    return max(min(len(os.sched_getaffinity(0)) - spare, _MOST_THREADS), 1)
+def default_threads() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
 
 
 @dataclass
@@ -34,7 +35,7 @@ class EngineSpec:
 
     Attributes:
         small_probe: Makes a probe that is quick to run.
-        made: The `graph` and the `plan`, once they are. Specs share them if the graph serves `any_size`.
+        made: The `graph`, the `plan` and the `threads`, once they are. Specs share them if the graph serves `any_size`.
     """
 
     weights: Weights
@@ -71,7 +72,7 @@ def numba_cpu(spec: EngineSpec) -> Engine:
     if "plan" not in spec.made:
         identity = f"{spec.weights.identity} {spec.mode}"
         spec.made["plan"] = checked_plan(lambda: spec.graph, identity, spec.small_probe())
-    return NumbaEngine(spec.made["plan"], spec.probe, spec.cpu_threads)
+    return NumbaEngine(spec.made["plan"], spec.probe, spec.made.setdefault("threads", Threads(spec.cpu_threads)))
 
 
 def torch_eager(spec: EngineSpec, device: str = "cpu") -> Engine:

@@ -16,7 +16,7 @@ from evfi_ros.engines.cache import cache_key, cached
 from evfi_ros.engines.kernels import integral, mixing, motion, render
 from evfi_ros.engines.plan import Call, Plan
 from evfi_ros.engines.session import Session
-from evfi_ros.engines.threads import Threads
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.items import Array
 
 if TYPE_CHECKING:
@@ -50,9 +50,9 @@ def _call(call: Call, kernel: Kernel, feed: Feed) -> Feed:
 
 
 class NumbaEngine(Engine):
-    def __init__(self, plan: Plan, probe: Probe, threads: int) -> None:
-        self.description = on_cpu(f"numba {numba.__version__} and onnxruntime {onnxruntime.__version__}", threads)
-        self.threads = Threads(threads)
+    def __init__(self, plan: Plan, probe: Probe, threads: Threads) -> None:
+        self.description = on_cpu(f"numba {numba.__version__} and onnxruntime {onnxruntime.__version__}", threads.count)
+        self.threads = threads
         available, feed = kernels(self.threads), probe.inputs
         self._stages: dict[str, tuple[list[Step], dict[str, str]]] = {}
         for name, stage in plan.stages.items():
@@ -82,7 +82,7 @@ class NumbaEngine(Engine):
 
 def checked_plan(graph: Callable[[], onnx.ModelProto], identity: str, probe: Probe) -> Plan:
     """Return the plan of the graph with that `identity`, once the kernels have given the plain graph's picture."""
-    operators = sorted(kernels(Threads(1)))
+    operators = sorted(kernels(ONE_THREAD))
 
     def make() -> bytes:
         from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
@@ -94,7 +94,7 @@ def checked_plan(graph: Callable[[], onnx.ModelProto], identity: str, probe: Pro
     source = Path(__file__).with_name("partition.py").read_bytes()
     key = cache_key(identity, source, operators, *(x.tobytes() for x in probe.inputs.values()))
     plan = cached(f"{key}.plan", make, Plan.model_validate_json)
-    picture = probe.run(engine := NumbaEngine(plan, probe, 1))
+    picture = probe.run(engine := NumbaEngine(plan, probe, ONE_THREAD))
     compare_pictures(
         picture, np.reshape(plan.reference, picture.shape), probe.white, engine.description, "the plain graph"
     )

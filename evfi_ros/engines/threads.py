@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 Task = TypeVar("Task")
@@ -23,6 +24,12 @@ class Threads:
         """How many threads could share a piece of work now, the caller's own among them."""
         return max(self.count - max(len(self._started) - 1, 0), 1)
 
+    def _submit(self, work: Callable[[], None]) -> Future[None] | None:
+        try:
+            return self._helpers.submit(work)
+        except RuntimeError:  # Python is exiting, and helpers take nothing more.
+            return None
+
     def start(self, task: Callable[[], Result], after: Future[Any] | None = None) -> Future[Result]:
         """Leave a task to the helpers. While it waits for the one that it comes `after`, it takes none of them."""
         outcome = Future[Result]()
@@ -36,7 +43,8 @@ class Threads:
 
         def submit(_: object = None) -> None:
             self._started.add(outcome)
-            self._helpers.submit(work)
+            if not self._submit(work):
+                work()
 
         after.add_done_callback(submit) if after else submit()
         return outcome
@@ -51,7 +59,7 @@ class Threads:
                 results[index] = function(tasks[index])
 
         # The caller has the largest share, because only a helper that is done can join the work within a task.
-        helping = {self._helpers.submit(work, share): share for share in range(1, count)}
+        helping = {self._submit(partial(work, share)) or Future[None](): share for share in range(1, count)}
         try:
             work(0)
             for helper, share in helping.items():

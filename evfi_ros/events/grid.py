@@ -20,7 +20,7 @@ class Grid:
     Attributes:
         size: The sensor's.
         cell: Its pixels on a side of one cell.
-        shape: Of the maps of cells, which may be padded. Both sides are even.
+        shape: Of the maps of cells, which may be padded. For `EventSums` both sides are even.
         heights: For each cell, or each row of them: from 0 at the picture's top to 1 at its bottom.
         sources: For each working pixel its place (x, y) among the cells, unless those are the working pixels.
         inverted: The sensor reports darker as brighter.

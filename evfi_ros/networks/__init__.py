@@ -1,1 +1,1 @@
-"""The networks, as torch modules. Nothing outside this room needs torch to run a shipped model."""
+"""The networks, as torch modules. Nothing outside this package needs torch to run a shipped model."""

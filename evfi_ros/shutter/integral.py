@@ -70,7 +70,7 @@ def double_integral(events: Events, t: int, shutter: Shutter, response: Response
     delays = np.asarray(shutter.delays(grid.heights) if shutter.readout else [[0]], np.float32)
     factors = np.exp(np.array([response.darker, response.brighter]) * response.gamma * weight).astype(np.float32)
     state, slope = np.ones((*shape, 4), np.float32), np.zeros(shape, np.float32)
-    bins = np.zeros((BINS, -(-shape[0] // 2), shape[1] // 2), np.float32)
+    bins = np.zeros((BINS, -(-shape[0] // 2), -(-shape[1] // 2)), np.float32)
     figures = np.array([shutter.exposure, 1 / max(shutter.reach * _SLOPE_SHARE, 1), weight], np.float32)
     window = events.between(t - shutter.reach, t + shutter.reach).columns
     gain, activity = _integrate(window, t, grid.inverted, *grid.lookup, delays, factors, figures, state, slope, bins)

@@ -136,5 +136,5 @@ class Alignment:
     def heard(self, events: Events) -> Events:
         """Return them `mapped`, and count their sensor pixels as working from now on."""
         if self.pixel_map:
-            self.pixel_map.enlist(events)
+            self.pixel_map.note_fired(events)
         return self.mapped(events)

@@ -47,6 +47,7 @@ class Backlog:
                 entries.popleft()
                 yield first
             elif first.frames.done() or self._is_enough(threads):
+                wait([first.frames])  # Ctrl-C here must not lose track of it.
                 entries.popleft()
                 entries.extendleft(reversed(first.frames.result()))
             else:

@@ -75,7 +75,7 @@ class IntervalEvents:
         if self.pixel_map is None or self.later_map is None:
             return events
         for each in {self.pixel_map, self.later_map}:
-            each.enlist(events)
+            each.note_fired(events)
         if self.pixel_map is self.later_map or self._predicts_from is None:
             return self.pixel_map(events)
         split = int(events.t.searchsorted(self._predicts_from))

@@ -104,7 +104,7 @@ def test_a_still_scenes_noise_moves_no_events(tmp_path):
 def test_shifted_events_keep_their_weight_and_those_that_leave_the_picture_go():
     pixel_map = PixelMap(Calibration(np.diag([0.5, 0.5, 1])), (16, 16), View.of((8, 8)))
     y, x = np.divmod(np.arange(256), 16)
-    pixel_map.enlist(events := Events(np.arange(256), x, y, np.ones(256, int)))
+    pixel_map.note_fired(events := Events(np.arange(256), x, y, np.ones(256, int)))
     plain, moved = (
         pixel_map(events),
         pixel_map.shifted(there := np.full((4, 4, 2), (3, 0), np.float32), -2 * there, 4)(events),

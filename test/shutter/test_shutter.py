@@ -37,6 +37,11 @@ def test_the_integral_is_the_light_at_the_stamp_over_its_mean_in_each_rows_expos
         assert got[y, 3] == pytest.approx(wanted, abs=1e-3)
 
 
+def test_the_last_pixel_of_an_odd_size_has_a_bin():
+    grid = Grid.in_place((5, 3), 1, (3, 5))
+    assert double_integral(Events([0], [4], [2], [1]), 0, Shutter(MS), Response(), grid).bins[:, 1, 2].sum() == 1
+
+
 def test_a_pixel_that_never_stops_firing_gives_a_finite_gain():
     count = 50_000
     for polarity in (0, 1):

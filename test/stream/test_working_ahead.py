@@ -1,5 +1,7 @@
 """`run` makes intervals side by side, which must change nothing but the time that it takes."""
 
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from functools import cache
@@ -67,3 +69,15 @@ def test_the_framing_is_that_of_the_frame_in_hand():
     small = [replace(x, t=x.t + 240 * MS, image=x.image[:32, :48]) for x in items if isinstance(x, Frame)]
     stream = Interpolator(renderer("interpolate"))
     assert all(frame.size == stream.alignment.framing[0] for frame in stream.run([*items, *small]))
+
+
+def test_a_program_that_leaves_the_loop_exits_in_silence():
+    code = """
+import numpy, evfi_ros
+frames = (evfi_ros.Frame(t * 40_000_000, numpy.full((200, 300), t, "u1")) for t in range(99))
+for frame in evfi_ros.Interpolator(factor=60, threads=2, backend="numba").run(frames):
+    if frame.t > 200_000_000:
+        break
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")

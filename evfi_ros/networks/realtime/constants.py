@@ -10,8 +10,8 @@ EVENT_NOISE = 0.2  # As a share of the brightness: about how far the event integ
 MOTION_NOISE = 0.5  # Working pixels. A cell that differs by more from those around it is at an edge.
 SHARES = (0.1, 0.9)  # The second keyframe's least and most, before `LEAN`: some of each averages out their noise.
 
-# The field's channels: the motion, the mixing weights (see `operators.mix`), the log of the expected error, and
+# The field's channels: travel, bend, the mixing weights (see `operators.mix`), the log of the expected error, and
 # how that grows with the time from the instant of the estimate.
-TRAVEL, BEND = 0, 2
+BEND = 2
 LEAN, TRUST, SIDE, SHIFT_X, SHIFT_Y, SMOOTHING, OFFSET, CHOICE, SHARPENING, OUTLIER_TRUST, DENOISING = range(4, 15)
 LOG_ERROR, ERROR_GROWTH, FIELD = 15, 16, 17

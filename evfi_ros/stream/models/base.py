@@ -15,7 +15,7 @@ from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.pixels import rows_of, to_pixels, to_planes
 from evfi_ros.stream.interval import Interval
 
-Weights = dict[int, float]
+Shares = dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,11 @@ class Model:
         """Return the inputs for an estimate at `t`, if the network makes any."""
         return {}
 
-    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Weights]:
+    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Shares]:
         """Return, for each of `times`, those of the estimates that its frame is made from, with their weights."""
         return [{} for _ in times]
 
-    def estimate_inputs(self, interval: Interval, t: int, weights: Weights) -> Feed:
+    def estimate_inputs(self, interval: Interval, t: int, weights: Shares) -> Feed:
         """Return what the frame at `t` takes from those estimates."""
         return {}
 

@@ -15,7 +15,7 @@ from evfi_ros.items import SECOND, Array, Events, Size
 from evfi_ros.networks.realtime.constants import BINS, FIELD
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import instants, regions
-from evfi_ros.stream.models.base import Weights
+from evfi_ros.stream.models.base import Shares
 from evfi_ros.stream.models.first_flow import first_flow
 from evfi_ros.stream.models.reduced import ReducedModel, figures
 
@@ -101,7 +101,7 @@ class RealtimeModel(ReducedModel):
             "phase": figures(_phase(interval, t)),
         }
 
-    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Weights]:
+    def instants(self, interval: Interval, times: Sequence[int], estimate: Callable[[int], Feed]) -> list[Shares]:
         if self.every_frame:
             return [{t: 1.0} for t in times]
         if self.mode == "predict":
@@ -109,7 +109,7 @@ class RealtimeModel(ReducedModel):
         steps = instants.steps_needed(interval, estimate(interval.time(1, 2))["field"])
         return [instants.around(interval, t, steps) for t in times]
 
-    def estimate_inputs(self, interval: Interval, t: int, weights: Weights) -> Feed:
+    def estimate_inputs(self, interval: Interval, t: int, weights: Shares) -> Feed:
         first, *others = weights
         other, estimates = others[0] if others else first, interval.estimates
         return {
