@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -14,10 +15,15 @@ from evfi_ros.events.grid import Grid
 from evfi_ros.items import Array, Events, Size
 
 _FAR = 2**15  # Pixels: outside any picture.
+_STEP = 4
 
 
-def _as_map(points: Array, size: Size) -> Array:
-    return np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR).astype(np.float32).reshape(*size[::-1], 2)
+def _as_map(move: Callable[[Array], Array], size: Size) -> Array:
+    """Return where each pixel goes. Lenses are smooth and slow to work out, so most pixels are interpolated."""
+    width, height = (-(-side // _STEP) + 2 for side in size)
+    points = move((pixel_centres((width, height)) - 0.5) * _STEP - 0.5)
+    coarse = np.nan_to_num(points, nan=-_FAR).clip(-_FAR, _FAR).astype(np.float32).reshape(height, width, 2)
+    return cv2.resize(coarse, None, fx=_STEP, fy=_STEP)[_STEP:, _STEP:][: size[1], : size[0]].copy()
 
 
 def _shrunk(maps: Array, factor: int) -> Array:
@@ -41,14 +47,14 @@ class PixelMap:
     @cached_property
     def _sources(self) -> Array:
         """Where each output pixel lies on the sensor."""
-        in_frame = transform(np.linalg.inv(self._view.matrix), pixel_centres(self._view.size))
-        return _as_map(self._calibration.event_pixels(in_frame), self._view.size)
+        to_frame = np.linalg.inv(self._view.matrix)
+        return _as_map(lambda points: self._calibration.event_pixels(transform(to_frame, points)), self._view.size)
 
     @cached_property
     def _places(self) -> Array:
         """Where each sensor pixel lies in the output."""
-        in_frame = self._calibration.frame_pixels(pixel_centres(self._event_size))
-        return _as_map(transform(self._view.matrix, in_frame), self._event_size)
+        to_output = self._view.matrix
+        return _as_map(lambda points: transform(to_output, self._calibration.frame_pixels(points)), self._event_size)
 
     @cached_property
     def _routing(self) -> Routing:
