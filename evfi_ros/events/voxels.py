@@ -25,6 +25,24 @@ def fill_voxels(grid: Array, events: Events, size: Size, *, reverse: bool = Fals
     return grid
 
 
+def count_window(grid: Array, events: Events, size: Size, start: int, end: int) -> None:
+    """Count the darker events into the first half of the bins, and the brighter ones into the second.
+
+    Each half runs from `start` to `end`, which is backwards if `end` is the earlier.
+    """
+    if len(window := events.between(min(start, end), max(start, end))):
+        _count(grid, *window.columns, *size, start, end - start)
+
+
+@kernel
+def _count(grid: Array, t: Array, x: Array, y: Array, p: Array, width: int, height: int, start: int, span: int) -> None:
+    bins = len(grid) // 2
+    per_nanosecond = bins / span
+    for i in range(len(t)):
+        if x[i] < width and y[i] < height:
+            grid[bins * p[i] + min(int((t[i] - start) * per_nanosecond), bins - 1), y[i], x[i]] += 1
+
+
 @kernel
 def _spread(
     grid: Array, t: Array, x: Array, y: Array, p: Array, width: int, height: int, span: int, reverse: bool

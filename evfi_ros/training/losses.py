@@ -43,15 +43,23 @@ def deblur(network: Network, batch: Tensors) -> Tensor:
     return (_picture_loss(made, batch) + 1.5 * missing).mean()
 
 
+def _visible_error(image: Tensor, truth: Tensor) -> Tensor:
+    """Overshooting white or black costs nothing, because the stream clips it."""
+    error = image - truth
+    return error * ~(((truth >= 1) & (error > 0)) | ((truth <= 0) & (error < 0)))
+
+
+def _log_power(error: Tensor, valid: Tensor) -> Tensor:
+    return torch.log(masked_mean(error.square(), valid) + _NOISE_FLOOR)
+
+
 def _picture_loss(made: Tensors, batch: Tensors) -> Tensor:
     truth, valid = batch["truth"], batch["valid"]
-    error = made["image"] - truth
-    # Overshooting white or black costs nothing, because the stream clips it.
-    error = error * ~(((truth >= 1) & (error > 0)) | ((truth <= 0) & (error < 0)))
-    loss = torch.log(masked_mean(error.square(), valid) + _NOISE_FLOOR)
+    error = _visible_error(made["image"], truth)
+    loss = _log_power(error, valid)
 
     guide_error = made["guide"] - shrink(truth.mean(dim=1, keepdim=True), 2)
-    loss = loss + 0.05 * torch.log(masked_mean(guide_error.square(), shrink(valid, 2)) + _NOISE_FLOOR)
+    loss = loss + 0.05 * _log_power(guide_error, shrink(valid, 2))
     expected = enlarge(made["error"], CELL) + 0.1 / 255
     missed = error.detach().abs().mean(dim=1, keepdim=True)
     loss = loss + 0.1 * masked_mean(missed / expected + torch.log(expected), valid)
@@ -63,6 +71,11 @@ def _picture_loss(made: Tensors, batch: Tensors) -> Tensor:
             distance = (squares[:, 0::2] + squares[:, 1::2] + 0.01).sqrt()
             loss = loss + 0.1 * masked_mean(torch.log1p(distance), shrink(valid, cell))
     return loss
+
+
+def psnr(network: Network, batch: Tensors) -> Tensor:
+    """Minus PSNR, in effect, so that a quiet scene counts as much as a wild one."""
+    return _log_power(_visible_error(network(batch)["image"], batch["truth"]), batch["valid"]).mean()
 
 
 def l1(network: Network, batch: Tensors) -> Tensor:
@@ -103,5 +116,5 @@ def cbmnet_synthesis(network: Network, batch: Tensors) -> Tensor:
 
 
 LOSSES: dict[str, Callable[[Network, Tensors], Tensor]] = {
-    loss.__name__: loss for loss in (realtime, deblur, l1, cbmnet_flow, cbmnet_synthesis)
+    loss.__name__: loss for loss in (realtime, deblur, psnr, l1, cbmnet_flow, cbmnet_synthesis)
 }

@@ -20,7 +20,7 @@ class Recipe(BaseModel):
     model: Literal["realtime", "evfia", "cbmnet", "cbmnet_large", "deblur"] = Field(description="The network to train.")
     options: dict[str, Any] = Field(default={}, description="The network's options, which the weights file records.")
     modes: tuple[Literal["interpolate", "predict"], ...] = Field(("interpolate",), description="The modes to train.")
-    loss: Literal["realtime", "deblur", "l1", "cbmnet_flow", "cbmnet_synthesis"] = Field(
+    loss: Literal["realtime", "deblur", "psnr", "l1", "cbmnet_flow", "cbmnet_synthesis"] = Field(
         description="What to minimise."
     )
     trains: str = Field("", description="Train only the parameters whose names start with this.")

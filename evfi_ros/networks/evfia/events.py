@@ -10,8 +10,7 @@ from evfi_ros.networks.layers import conv
 
 SLOTS = 4
 BINS = 64
-FEATURES = 64
-_HEADS = 16
+_HEAD_WIDTH = 4
 
 
 def strongest(bins: Tensor, run: int) -> Tensor:
@@ -26,8 +25,8 @@ def strongest(bins: Tensor, run: int) -> Tensor:
 class SlotConvolution(nn.Conv3d):
     """A 3x3x3 convolution run as 2-D ones, which runtimes are tuned for and which skip the padded slots."""
 
-    def __init__(self, inputs: int) -> None:
-        super().__init__(inputs, FEATURES, 3, padding=1)
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
 
     def forward(self, slots: list[Tensor]) -> list[Tensor]:  # type: ignore[override]
         results = []
@@ -43,15 +42,16 @@ class SlotConvolution(nn.Conv3d):
 class EventEncoder(nn.Module):
     """Pools the bins by `run`, smooths them with a residual block, and pools the pixels by `window`."""
 
-    def __init__(self, run: int, window: int) -> None:
+    def __init__(self, run: int, window: int, width: int, bins: int, hints: int) -> None:
         super().__init__()
         self.run, self.window = run, window
-        self.lift = SlotConvolution(BINS // run)
-        self.inner = SlotConvolution(FEATURES)
-        self.outer = SlotConvolution(FEATURES)
+        self.lift = SlotConvolution(bins // run + hints, width)
+        self.inner = SlotConvolution(width, width)
+        self.outer = SlotConvolution(width, width)
 
-    def forward(self, slots: list[Tensor]) -> list[Tensor]:
-        lifted = self.lift([strongest(slot, self.run) for slot in slots])
+    def forward(self, slots: list[Tensor], hints: list[Tensor] | None) -> list[Tensor]:
+        pooled = [strongest(slot, self.run) for slot in slots]
+        lifted = self.lift([torch.cat(both, dim=1) for both in zip(pooled, hints, strict=True)] if hints else pooled)
         changes = self.outer([slot.relu() for slot in self.inner(lifted)])
         return [functional.max_pool2d((a + b).relu(), self.window) for a, b in zip(lifted, changes, strict=True)]
 
@@ -59,17 +59,17 @@ class EventEncoder(nn.Module):
 class TimeAttention(nn.Module):
     """Our reading of the paper's self-attention: at each pixel the four slots attend to each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, bins: int) -> None:
         super().__init__()
-        self.project_in = conv(BINS, 3 * BINS, 1, bias=False)
-        self.position = nn.Parameter(0.1 * torch.randn(SLOTS, 3 * BINS, 1, 1))
-        self.project_out = conv(BINS, BINS, 1, bias=False)
+        self.project_in = conv(bins, 3 * bins, 1, bias=False)
+        self.position = nn.Parameter(0.1 * torch.randn(SLOTS, 3 * bins, 1, 1))
+        self.project_out = conv(bins, bins, 1, bias=False)
 
     def forward(self, slots: list[Tensor]) -> list[Tensor]:
         projected = torch.stack([self.project_in(slot) for slot in slots], dim=1) + self.position
-        queries, keys, values = projected.unflatten(2, (3, _HEADS, -1)).unbind(2)
+        queries, keys, values = projected.unflatten(2, (3, -1, _HEAD_WIDTH)).unbind(2)
         results = []
         for slot, query in zip(slots, queries.split(1, dim=1), strict=True):
-            attention = ((query * keys).sum(dim=3, keepdim=True) * (BINS // _HEADS) ** -0.5).softmax(dim=1)
+            attention = ((query * keys).sum(dim=3, keepdim=True) * _HEAD_WIDTH**-0.5).softmax(dim=1)
             results.append(slot + self.project_out((attention * values).sum(dim=1).flatten(1, 2)))
         return results

@@ -12,8 +12,8 @@ SIDE = 5
 TAPS = SIDE * SIDE
 
 
-def sample(pictures: Tensor, weights: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Return the weighted sum of 5x5 taps, each moved by its own offset.
+def sample(pictures: Tensor, weights: Tensor, down: Tensor, across: Tensor, less: Tensor | None = None) -> Tensor:
+    """Return the weighted sum of 5x5 taps, each moved by its own offset, and each `less` that picture.
 
     Offsets are truncated toward zero, as the authors' checkpoints expect. A negative offset therefore
     extrapolates, which bilinear sampling cannot do.
@@ -37,4 +37,5 @@ def sample(pictures: Tensor, weights: Tensor, down: Tensor, across: Tensor) -> T
         table.flatten(2).gather(2, places).unflatten(2, (TAPS, height, width)) for table in tables
     )
     part_y, part_x = (down - whole_y)[:, None], (across - whole_x)[:, None]
+    value = value if less is None else value - less[:, :, None]
     return (weights[:, None] * (value + part_y * slope_y + part_x * (slope_x + part_y * twist))).sum(dim=2)
