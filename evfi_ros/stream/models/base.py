@@ -33,9 +33,13 @@ class Model:
     context: ClassVar[int] = 0  # Further keyframes needed on each side of an interval.
     can_predict: ClassVar[bool] = False
     has_confidence: ClassVar[bool] = False
-    any_size: ClassVar[bool] = False  # Whether one exported graph serves every size, grey or colour.
     reduces: ClassVar[bool] = False  # Whether it has a working size, and sums events from the sensor's own pixels.
     source: ClassVar[str] = ""  # Where to get weights that do not ship.
+
+    @property
+    def any_size(self) -> bool:
+        """Whether one exported graph serves every size, grey or colour."""
+        return False
 
     @property
     def midpoint_only(self) -> bool:
