@@ -6,10 +6,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evfi_ros.errors import EvfiError
+
+_WIDEST = 256
+
 
 def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1, *, bias: bool = True, groups: int = 1) -> nn.Conv2d:
     """Return a convolution that keeps the picture's size, or divides it by `stride`."""
     return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=bias, groups=groups)
+
+
+def check_width(width: int, multiple: int) -> None:
+    if type(width) is not int or not 0 < width <= _WIDEST or width % multiple:
+        raise EvfiError(f"width must be a multiple of {multiple}, up to {_WIDEST}")
 
 
 def enlarge(maps: Tensor, factor: int) -> Tensor:

@@ -62,18 +62,21 @@ class Dense(nn.Module):
 class FlowNetwork(nn.Module):
     """Estimates flow from events alone, fuses it with the level before, and refines it by correlation."""
 
-    def __init__(self) -> None:
+    def __init__(self, w: int) -> None:
+        """`w` is the width, of which each layer's channels are a multiple."""
         super().__init__()
-        self.frame_encoder = _encoder((3, 16, 32, 64, 96), (1, 2, 2, 2))
-        self.anchor_event_encoder = _encoder((BINS, 16, 16, 32, 64), (1, 2, 2, 2))
-        self.event_encoder = _encoder((BINS, 16, 32, 64, 128), (1, 1, 2, 2))
-        self.anchors = nn.ModuleList([_anchor(320, 96), _anchor(288, 64), _anchor(160, 32)])
-        self.event_decoders = nn.ModuleList(residual_stage(*sizes) for sizes in ((128, 128), (194, 64), (98, 32)))
-        self.event_flows = nn.ModuleList(leaky_conv(channels, 2) for channels in (128, 64, 32))
-        self.frame_reducers = nn.ModuleList(leaky_conv(channels, 32) for channels in (64, 32))
-        self.anchor_reducers = nn.ModuleList(leaky_conv(channels, 32) for channels in (64, 32))
-        self.fusion_mask = Dense(100, (32, 32, 32, 16, 8), 1)
-        self.refiners = nn.ModuleList(Dense(_COSTS + width + 2, (128, 128, 96, 64, 32), 2) for width in (96, 64, 32))
+        self.frame_encoder = _encoder((3, w // 2, w, 2 * w, 3 * w), (1, 2, 2, 2))
+        self.anchor_event_encoder = _encoder((BINS, w // 2, w // 2, w, 2 * w), (1, 2, 2, 2))
+        self.event_encoder = _encoder((BINS, w // 2, w, 2 * w, 4 * w), (1, 1, 2, 2))
+        self.anchors = nn.ModuleList([_anchor(10 * w, 3 * w), _anchor(9 * w, 2 * w), _anchor(5 * w, w)])
+        decoders = (4 * w, 4 * w), (6 * w + 2, 2 * w), (3 * w + 2, w)
+        self.event_decoders = nn.ModuleList(residual_stage(*sizes) for sizes in decoders)
+        self.event_flows = nn.ModuleList(leaky_conv(channels, 2) for _, channels in decoders)
+        self.frame_reducers = nn.ModuleList(leaky_conv(channels, w) for channels in (2 * w, w))
+        self.anchor_reducers = nn.ModuleList(leaky_conv(channels, w) for channels in (2 * w, w))
+        self.fusion_mask = Dense(3 * w + 4, (w, w, w, w // 2, w // 4), 1)
+        growth = 4 * w, 4 * w, 3 * w, 2 * w, w
+        self.refiners = nn.ModuleList(Dense(_COSTS + channels + 2, growth, 2) for channels in (3 * w, 2 * w, w))
 
     def forward(self, frame_levels: list[Tensor], forward_voxels: Tensor, outward_voxels: Tensor) -> Tensor:
         """Return both flows at full size, in pixels.

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from evfi_ros.networks.base import Network, Tensors
 from evfi_ros.networks.cbmnet.flow import FlowNetwork
 from evfi_ros.networks.cbmnet.synthesis import SynthesisNetwork
+from evfi_ros.networks.layers import check_width
+
+_PAPER_WIDTH = 32
 
 
 def _keyframes(inputs: Tensors) -> Tensor:
@@ -19,10 +25,19 @@ def _levels(inputs: Tensors, name: str) -> list[Tensor]:
 
 
 class Cbmnet(Network):
-    def __init__(self, *, large: bool = False) -> None:
+    """CBMNet.
+
+    Args:
+        large: Widen the synthesis network by 11/8.
+        width: Every layer's channels are in proportion to it; the paper has 32.
+    """
+
+    def __init__(self, *, large: bool = False, width: int = _PAPER_WIDTH) -> None:
         super().__init__()
-        self.flow = FlowNetwork()
-        self.synthesis = SynthesisNetwork(44 if large else 32)
+        check_width(width, 8)
+        self._width = width
+        self.flow = FlowNetwork(width)
+        self.synthesis = SynthesisNetwork(4 * math.ceil(11 * width / 32) if large else width)
 
     def share(self, inputs: Tensors) -> Tensors:
         encoders = {"flow_features": self.flow.frame_encoder, "synthesis_features": self.synthesis.frame_encoder}
@@ -41,3 +56,6 @@ class Cbmnet(Network):
         images = self.synthesis(_keyframes(inputs), _levels(inputs, "synthesis_features"), voxels, self.flows(inputs))
         quarter, half, full = (image.clamp(0, 1) for image in images)
         return {"image": full, "half": half, "quarter": quarter} if self.training else {"image": full}
+
+    def options(self) -> dict[str, Any]:
+        return {} if self._width == _PAPER_WIDTH else {"width": self._width}
