@@ -2,7 +2,6 @@ import json
 import logging
 import os
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,15 @@ from evfi_ros import Events, Frame
 from evfi_ros.cli.main import main
 from evfi_ros.engines.cuda import has_gpu
 
+from support.needs import data_folder, lack
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    if lacking := list(filter(None, map(lack, os.environ.get("EVFI_TEST_NEEDS", "").split()))):
+        raise pytest.UsageError(f"EVFI_TEST_NEEDS is not met: {'; '.join(lacking)}")
 
 
 def pytest_runtest_setup(item):
@@ -53,11 +59,9 @@ def evfi(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real recordings and reference outputs, which is not part of the project."""
-    folder = Path(os.environ.get("EVFI_TEST_DATA", Path(__file__).parents[2] / "shared"))
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no reference data in {folder}")
-    return folder
+    if reason := lack("data"):
+        pytest.skip(reason)
+    return data_folder()
 
 
 @pytest.fixture(scope="session")

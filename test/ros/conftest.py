@@ -7,7 +7,7 @@ import pytest
 from evfi_ros.shipped import CONFIG
 
 HAS_ROS = all(importlib.util.find_spec(name) for name in ("rclpy", "event_camera_msgs"))
-collect_ignore_glob = [] if HAS_ROS or os.environ.get("EVFI_TEST_NEEDS_ROS") else ["test_*"]
+collect_ignore_glob = [] if HAS_ROS else ["test_*"]
 _domains = itertools.count(os.getpid())
 
 

@@ -1,6 +1,5 @@
 """Small recordings for tests, and ways to look at them."""
 
-import os
 import subprocess
 from dataclasses import replace
 from functools import cache
@@ -18,6 +17,8 @@ from evfi_ros.simulation.event_camera import EventSensor
 from evfi_ros.simulation.frame_camera import FrameSensor
 from evfi_ros.simulation.rig import Rig
 from evfi_ros.simulation.showcase import showcase, showcase_scene
+
+from support.needs import RELEASE, lack
 
 MS = 1_000_000
 
@@ -79,10 +80,10 @@ def rebuilt_psnr(items, skip=1, **settings):
 
 def released(name, folder):
     """Return a copy of a file of release 0.1.0."""
-    shown = subprocess.run(["git", "show", f"4d642e4:{name}"], cwd=Path(__file__).parent, capture_output=True)
-    if shown.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the repository's history")
-    (path := folder / Path(name).name).write_bytes(shown.stdout)
+    if reason := lack("history"):
+        pytest.skip(reason)
+    content = subprocess.check_output(["git", "show", f"{RELEASE}:{name}"], cwd=Path(__file__).parent)
+    (path := folder / Path(name).name).write_bytes(content)
     return path
 
 
