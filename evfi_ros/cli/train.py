@@ -16,6 +16,8 @@ from evfi_ros.stream.models import MODELS
 from evfi_ros.stream.settings import Settings
 from evfi_ros.training.recipe import load_recipe
 
+_SHIPPED = ("realtime", "evfia")
+
 
 def train(
     recordings: list[Path] | None = None,
@@ -38,7 +40,7 @@ def train(
     Args:
         recordings: Recordings, or folders of them. Default: generated scenes.
         recipe: A shipped recipe's name, or a YAML file. Default: realtime, or finetune with --from.
-        start: Weights to start from: a file, or realtime for the shipped ones.
+        start: Weights to start from: a file, or realtime or evfia for the shipped ones.
         output: The run's folder. Default: runs/RECIPE.
         validate: Recordings to validate on. Default: the last fifth of each, which is then not trained on.
         changes: A recipe's value to change, as name=value. May be repeated.
@@ -58,7 +60,7 @@ def train(
     if plan.model == "deblur" and (recordings or validate):
         raise EvfiError("deblur learns from a sharp truth, which only generated scenes have: name no recordings")
     folder = output or Path("runs", Path(name).stem)
-    weights = None if start is None else SHIPPED / "realtime.safetensors" if start == "realtime" else Path(start)
+    weights = None if start is None else SHIPPED / f"{start}.safetensors" if start in _SHIPPED else Path(start)
     network, context = loop.first_weights(plan, weights), MODELS[plan.model].context
     with explained():
         settings = Settings(calibration=calibration, event_camera=event_camera, frame_camera=frame_camera)
