@@ -13,19 +13,21 @@ from evfi_ros.stream.models import MODELS as DESCRIPTORS
 from evfi_ros.stream.probe import make_probe
 from evfi_ros.stream.settings import Settings
 
-shipped = checkpoints.load(MODELS / "realtime.safetensors")[0].options
-restoring = checkpoints.load(MODELS / "deblur.safetensors")[0].options
+shipped = {name: checkpoints.load(MODELS / f"{name}.safetensors")[0] for name in ("realtime", "deblur", "evfia")}
 # Graphs without tensors take those of a weights file, which then needs no torch.
 graphs = {
-    "realtime.interpolate": Label("realtime", shipped),
+    "realtime.interpolate": shipped["realtime"],
     "realtime_format_1": Label("realtime", options_from_format_1({})),
-    "deblur": Label("deblur", restoring),
+    "deblur": shipped["deblur"],
+    "evfia": shipped["evfia"],
 }
 for name in sys.argv[1:] or graphs:
     label = graphs[name]
     network = checkpoints.build(label.model, label.options).for_mode("interpolate")
-    graph = export(network, label, make_probe(DESCRIPTORS[label.model](), (64, 48), colour=True), any_size=True)
+    probe = make_probe(DESCRIPTORS[label.model](options=label.options), (64, 48), colour=True)
+    graph = export(network, label, probe, any_size=True)
     set_parameters(graph, None)
     (MODELS / f"{name}.onnx").write_bytes(graph.SerializeToString())
 for mode in ("interpolate", "predict"):
     write_with_weights(output=MODELS / f"realtime.{mode}.onnx", force=True, settings=Settings(mode=mode))
+write_with_weights(output=MODELS / "evfia.onnx", force=True, settings=Settings(model="evfia"))

@@ -32,6 +32,7 @@ def test_the_wheel_holds_the_weights_and_needs_neither_torch_nor_ros(checkout, t
         "config/recipes/evfia.yaml",
     } < set(shipped)
     assert shipped["models/realtime.safetensors"] < 5e6
+    assert shipped["models/evfia.safetensors"] + shipped["models/evfia.onnx"] < 5e6
     assert not re.search(r"Requires-Dist: (torch|ros-|rclpy)[^;\n]*\n", metadata)
 
 
@@ -43,12 +44,12 @@ def test_colcon_installs_the_programs_where_ros_looks(checkout, tmp_path):
     assert (prefix / "share/evfi_ros/launch/replay.launch.py").exists()
     environment = os.environ | {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DOMAIN_ID": "19"}
     result = subprocess.run(
-        [prefix / "lib/evfi_ros/evfi_node", "--ros-args", "-p", "model:=evfia"],
+        [prefix / "lib/evfi_ros/evfi_node", "--ros-args", "-p", "model:=cbmnet"],
         env=environment,
         capture_output=True,
         text=True,
     )
-    assert re.search("evfi_node: (evfia needs weights|needs ROS 2)", result.stderr)
+    assert re.search("evfi_node: (cbmnet needs weights|needs ROS 2)", result.stderr)
 
 
 def test_the_parameters_page_is_up_to_date():

@@ -18,7 +18,8 @@ from evfi_ros.networks.operators import recorded_calls
 
 # From opset 20 on, TensorRT does not know GridSample's name for bilinear, and silently samples the nearest pixel.
 OPSET = 18
-_CELL = 16
+_CELL, _FULL_SIZE_CELL = 16, 8
+_KEYFRAMES = ("earlier", "first", "second", "later")
 
 
 class _Flat(nn.Module):
@@ -39,24 +40,24 @@ class _Flat(nn.Module):
 
 
 def _of_any_size(inputs: Tensors) -> tuple[Tensors, dict[str, dict[int, object]]]:
-    """Return inputs to trace with, and their free axes: the keyframes' own, and one working size for the rest.
+    """Return inputs to trace with, and their free axes. Only keyframes beside a working size have their own size.
 
     The exporter would take a size of 1, or two equal sizes, for a fixed fact.
     """
     rows, columns = (torch.export.Dim(name, min=2, max=1024) for name in ("rows", "columns"))
-    picture = {axis: torch.export.Dim(name) for axis, name in enumerate(("colours", "height", "width"), start=1)}
+    colours, height, width = map(torch.export.Dim, ("colours", "height", "width"))
+    working = inputs.get("grey")
     examples, axes = {}, dict[str, dict[int, object]]()
     for name, x in inputs.items():
-        if name in ("first", "second"):
-            examples[name], axes[name] = torch.rand(1, 3, 331, 523), dict(picture)
-        elif x.shape[2] == 1:
+        step = _FULL_SIZE_CELL if working is None else _CELL * x.shape[2] // working.shape[2]
+        if x.shape[2] == 1:
             examples[name], axes[name] = x, {}
+        elif name in _KEYFRAMES and working is not None:
+            examples[name], axes[name] = torch.rand(1, 3, 331, 523), {1: colours, 2: height, 3: width}
         else:
-            step = _CELL * x.shape[2] // inputs["grey"].shape[2]
-            examples[name], axes[name] = (
-                torch.rand(1, x.shape[1], 7 * step, 11 * step),
-                {2: step * rows, 3: step * columns},
-            )
+            examples[name] = torch.rand(1, x.shape[1], 7 * step, 11 * step)
+            axes[name] = {1: colours} if name in _KEYFRAMES else {}
+            axes[name] |= {2: step * rows, 3: step * columns}
     return examples, axes
 
 
@@ -69,7 +70,7 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
     inputs = {name: torch.from_numpy(x) for name, x in as_floats(probe.inputs).items()}
     inputs, free_axes = _of_any_size(inputs) if any_size else (inputs, None)
     flat = _Flat(network).eval()
-    for talkative in ("torch.onnx", "onnxscript"):
+    for talkative in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(talkative).setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -82,9 +83,15 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
             dynamic_shapes=free_axes and {"inputs": free_axes},
             opset_version=OPSET,
             dynamo=True,
+            optimize=False,
             verbose=False,
         )
-    assert program is not None
+        assert program is not None
+        # Shown as inputs, parameters are not folded into other constants, so other weights can take their place.
+        graph, given = program.model.graph, len(inputs)
+        graph.inputs.extend(x for name, x in graph.initializers.items() if any_size and name.startswith("network."))
+        program.optimize()
+        del graph.inputs[given:]
     model: onnx.ModelProto = program.model_proto
     # The exporter's notes hold stack traces, with the paths of this machine.
     del model.graph.value_info[:]

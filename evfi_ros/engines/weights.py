@@ -53,6 +53,8 @@ class Weights:
             else:
                 found = label.read_safetensors_label(path)
         self.label = found or self._loaded[0]
+        if self.label.model == "evfia" and path.resolve().parent == MODELS.resolve():
+            _log.info("these E-VFIA weights are evfi_ros's own, not the paper's: narrow, guided, trained on simulation")
 
     @cached_property
     def _loaded(self) -> tuple[label.Label, Network]:

@@ -1,5 +1,4 @@
 import logging
-import os
 
 import numpy as np
 import onnx
@@ -64,16 +63,17 @@ def test_half_precision_keeps_grids_in_fp32_and_passes_the_check(monkeypatch):
     assert compare(backends.onnxruntime_cpu(wanted), reference, wanted.probe) < 5e-4
 
 
-@pytest.mark.parametrize("name", ["interpolate", "deblur", *SIZES])
+@pytest.mark.parametrize("name", ["interpolate", "deblur", "shipped evfia", *SIZES])
 def test_tensorrt_compiles_every_model(request, name):
-    if not os.environ.get("CI"):
-        pytest.importorskip("tensorrt_rtx")
+    pytest.importorskip("tensorrt_rtx")
     if name in SIZES:
         wanted = spec(SIZES[name], colour=True, weights=request.getfixturevalue("oracle")(name)["weights"])
+    elif name == "shipped evfia":
+        wanted = spec((346, 260), model="evfia")
     else:
         wanted = spec((346, 260), weights=MODELS / "deblur.safetensors" if name == "deblur" else None)
     plans = safetensors.numpy.load(tensorrt_engine.compile_plans(wanted.graph, wanted.probe, capability=86))
-    assert set(plans) == ({"draw"} if name == "evfia" else {"share", "draw", *["estimate"] * (name == "interpolate")})
+    assert set(plans) == ({"draw"} if "evfia" in name else {"share", "draw", *["estimate"] * (name == "interpolate")})
     assert all(plan.size > 100_000 for plan in plans.values())
 
 

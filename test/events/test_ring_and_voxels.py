@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from evfi_ros import Events, Frame
 from evfi_ros.events.ring import BYTES_AN_EVENT, EventRing
-from evfi_ros.events.voxels import fill_voxels
+from evfi_ros.events.voxels import count_window, fill_voxels
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import MODELS
 
@@ -76,3 +76,14 @@ def test_the_ring_gives_back_the_memory_of_a_storm():
 
     assert run(0, 2_000_000) - run(1500 * MS, 1000) > 60e6
     assert ring.between(0, 3000 * MS).t.tolist() == [2800 * MS] * 1000 + [2900 * MS] * 1000
+
+
+@pytest.mark.parametrize(("start", "end", "bins"), [(10, 50, [0, 5, 7]), (50, 10, [3, 6, 4]), (10, 10, [])])
+def test_a_window_counts_from_its_keyframe_by_polarity(start, end, bins):
+    events, grid = (
+        Events([9, 10, 25, 30, 49, 50], [0, 0, 1, 3, 2, 0], [0] * 6, [1, 0, 1, 1, 1, 1]),
+        np.zeros((8, 1, 4), np.float32),
+    )
+    count_window(grid, events, (3, 1), start, end)
+    assert [tuple(place) for place in np.argwhere(grid[:, 0].T)] == list(enumerate(bins))
+    assert grid.sum() == len(bins)

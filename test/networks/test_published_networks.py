@@ -7,6 +7,8 @@ from evfi_ros import EvfiError, Interpolator
 from evfi_ros.stream.interval import Interval
 from evfi_ros.stream.models import MODELS
 
+from support.clips import simulated
+
 torch = pytest.importorskip("torch")
 from evfi_ros.networks import checkpoints  # noqa: E402
 
@@ -98,7 +100,19 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "width"), [("evfia", 16), ("cbmnet", 8), ("cbmnet_large", 8)])
+def test_a_narrow_network_is_stored_with_its_width(tmp_path, name, width):
+    narrow, full = (checkpoints.build(name, options) for options in ({"width": width}, {}))
+    assert sum(map(torch.numel, narrow.parameters())) < sum(map(torch.numel, full.parameters())) / 6
+    checkpoints.store(path := tmp_path / "narrow.safetensors", name, narrow)
+    frames = list(Interpolator(weights=path, factor=2, backend="torch").run(simulated(2, (40, 24))))
+    assert [frame.synthesized for frame in frames] == [False, True, False]
+    for wrong in (0, width + 1, "16", 16.0, 10**6):
+        with pytest.raises(EvfiError, match="width must be a multiple"):
+            checkpoints.build(name, {"width": wrong})
+
+
+@pytest.mark.parametrize("name", ["cbmnet", "cbmnet_large"])
 def test_a_network_never_runs_on_random_weights(name):
     with pytest.raises(EvfiError, match=r"needs weights.*https://github\.com/"):
         Interpolator(model=name)

@@ -44,6 +44,17 @@ def test_a_real_recording_gives_the_offline_pixels(peer, shared):
     assert psutil.Process(node.pid).memory_info().rss < 500e6
 
 
+def test_the_shipped_evfia_gives_the_offline_pixels(peer):
+    items, frames = closed(simulated(4)), peer.collect_frames()
+    node = peer.run("evfi_node", model="evfia", factor=3, auto_align=False, **PATIENT)
+    peer.camera()
+    peer.send(items)
+    # The last interval waits for a further keyframe.
+    until(lambda: len(frames) >= 6)
+    assert_same_frames(frames[:6], list(Interpolator(model="evfia", factor=3, auto_align=False).run(items))[:6])
+    assert "not the paper's" in node.log.read_text()
+
+
 def test_large_colour_keyframes_all_get_through(peer):
     stamps = []
     peer.node.create_subscription(

@@ -23,6 +23,8 @@ from evfi_ros.training.batches import Tensorised, batches  # noqa: E402
 from evfi_ros.training.generated import GeneratedScenes  # noqa: E402
 from evfi_ros.training.update import Updater  # noqa: E402
 
+RECIPES = ["realtime", "finetune", "evfia", "evfia_any_time", "evfia_narrow"]
+RECIPES += ["cbmnet_flow", "cbmnet_synthesis", "cbmnet_narrow"]
 SMALL = {"side": 32, "batch": 2, "reuse": 1, "pool": 0, "validation_examples": 1}
 TORCHRUN = [
     sys.executable,
@@ -48,14 +50,17 @@ def clip(tmp_path):
     return save(tmp_path / "clip.npz", simulated(24))
 
 
-@pytest.mark.parametrize("name", ["realtime", "finetune", "evfia", "evfia_any_time", "cbmnet_flow", "cbmnet_synthesis"])
+@pytest.mark.parametrize("name", RECIPES)
 def test_every_parameter_meant_to_train_gets_a_gradient_and_no_other_changes(name):
     recipe = load_recipe(name, SMALL | {"side": 64})
     network, device = loop.first_weights(recipe, None).train(), torch.device("cpu")
     before = {key: x.clone() for key, x in network.state_dict().items()}
     models = [MODELS[recipe.model](mode, network.options()) for mode in recipe.modes]
     batch = next(batches(Tensorised(GeneratedScenes(recipe), models), recipe, 0, device, 0, 0, 1))
-    Updater(network, recipe, device, 1)(batch, 1e-3)
+    update = Updater(network, recipe, device, 1)
+    # A guided network's last layers start at zero, and pass nothing back until they have moved.
+    for _ in range(1 + recipe.options.get("guided", False)):
+        update(batch, 1e-3)
     trained = [key for key, x in network.named_parameters() if x.grad is not None and x.grad.any()]
     assert trained == [key for key in before if key.startswith(recipe.trains)]
     assert trained == [key for key, x in network.state_dict().items() if not torch.equal(x, before[key])]
@@ -96,6 +101,16 @@ def test_trained_weights_go_straight_into_the_stream(evfi, clip):
     assert stream.renderer.weights.label.options == {"attention": True, "any_time": True}
     assert len(list(stream.run(simulated(3, (40, 24))))) == 7
     assert "another side" in evfi("train", clip, "--recipe", "evfia_any_time", *flags(steps=1, side=40), fails=True)
+
+
+def test_weights_that_go_on_from_the_shipped_evfia_need_no_export(evfi, clip, monkeypatch):
+    evfi("train", clip, "--recipe", "evfia_narrow", "--from", "evfia", *flags(steps=1))
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    tuned, shipped = (
+        list(Interpolator(factor=2, backend="onnxruntime", **settings).run(simulated(2)))[1].image.astype(float)
+        for settings in ({"weights": "runs/evfia_narrow/weights.safetensors"}, {"model": "evfia"})
+    )
+    assert 0 < np.abs(tuned - shipped).mean() < 5
 
 
 def test_fine_tuning_that_makes_things_worse_writes_no_weights(evfi, tmp_path, clip):

@@ -29,7 +29,7 @@ class Cbmnet(Network):
 
     Args:
         large: Widen the synthesis network by 11/8.
-        width: Every layer's channels are in proportion to it; the paper has 32.
+        width: The layers' channels grow with it; the paper has 32.
     """
 
     def __init__(self, *, large: bool = False, width: int = _PAPER_WIDTH) -> None:

@@ -18,6 +18,11 @@ def _encoder(inputs: int, width: int) -> Pyramid:
     return Pyramid([leaky_conv(inputs, width), *(residual_stage(*stage, blocks=2) for stage in stages)])
 
 
+def _frame_width(unit: int) -> int:
+    """With fewer than four channels, a layer's ReLUs can all be dead from the start."""
+    return max(unit // 4, 4)
+
+
 def _join(*pairs: Tensor) -> Tensor:
     """Lay out both keyframes' halves of each tensor along the channels."""
     return torch.cat([half for pair in pairs for half in pair.chunk(2)], dim=1)
@@ -26,7 +31,7 @@ def _join(*pairs: Tensor) -> Tensor:
 class _Decoder(nn.Module):
     def __init__(self, unit: int, scale: int) -> None:
         super().__init__()
-        width, sources = 2 * unit << scale, (2 * (unit // 4) + unit) << scale
+        width, sources = 2 * unit << scale, (2 * _frame_width(unit) + unit) << scale
         if scale < 2:
             self.upsample = nn.ConvTranspose2d(2 * width, width, 2, 2)
             self.merge = residual_stage(2 * width, width)
@@ -51,9 +56,9 @@ class _Decoder(nn.Module):
 class SynthesisNetwork(nn.Module):
     def __init__(self, unit: int) -> None:
         super().__init__()
-        self.frame_encoder = _encoder(3, unit // 4)
+        self.frame_encoder = _encoder(3, _frame_width(unit))
         self.event_encoder = _encoder(BINS, unit // 2)
-        first = leaky_conv(2 * unit + _WARPED_COLOURS, 2 * unit)
+        first = leaky_conv(unit + 4 * _frame_width(unit) + _WARPED_COLOURS, 2 * unit)
         self.queries = Pyramid([first, leaky_conv(2 * unit, 4 * unit, 2), leaky_conv(4 * unit, 8 * unit, 2)])
         self.decoders = nn.ModuleList(_Decoder(unit, scale) for scale in (2, 1, 0))
 

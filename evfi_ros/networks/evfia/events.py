@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evfi_ros.networks.evfia.guide import HINTS, WINDOW_BINS
 from evfi_ros.networks.layers import conv
 
 SLOTS = 4
@@ -40,20 +41,26 @@ class SlotConvolution(nn.Conv3d):
 
 
 class EventEncoder(nn.Module):
-    """Pools the bins by `run`, smooths them with a residual block, and pools the pixels by `window`."""
+    """Pools the bins by `run`, smooths them with a residual block, and pools the pixels by `window`.
 
-    def __init__(self, run: int, window: int, width: int, bins: int, hints: int) -> None:
+    The paper pools the pixels twice as far; the synthesis does the rest. A `guided` one takes hints beside the bins.
+    """
+
+    def __init__(self, run: int, window: int, width: int, *, guided: bool) -> None:
         super().__init__()
         self.run, self.window = run, window
-        self.lift = SlotConvolution(bins // run + hints, width)
+        # Beside a guide, silence is a fair answer at first, and plain ReLUs fall into it for good.
+        self.activation = nn.LeakyReLU(0.2) if guided else nn.ReLU()
+        self.lift = SlotConvolution(WINDOW_BINS // run + HINTS if guided else BINS // run, width)
         self.inner = SlotConvolution(width, width)
         self.outer = SlotConvolution(width, width)
 
     def forward(self, slots: list[Tensor], hints: list[Tensor] | None) -> list[Tensor]:
         pooled = [strongest(slot, self.run) for slot in slots]
         lifted = self.lift([torch.cat(both, dim=1) for both in zip(pooled, hints, strict=True)] if hints else pooled)
-        changes = self.outer([slot.relu() for slot in self.inner(lifted)])
-        return [functional.max_pool2d((a + b).relu(), self.window) for a, b in zip(lifted, changes, strict=True)]
+        changes = self.outer([self.activation(slot) for slot in self.inner(lifted)])
+        smoothed = [self.activation(a + b) for a, b in zip(lifted, changes, strict=True)]
+        return smoothed if self.window == 1 else [functional.max_pool2d(maps, self.window) for maps in smoothed]
 
 
 class TimeAttention(nn.Module):

@@ -16,6 +16,7 @@ _DARK = 0.04  # Of white, added before the logarithm.
 _CLIPPED = 0.98
 _FIT_CELL = 4  # Pixels on a side, over which the sensor's noise averages out.
 _DOUBT = 2.0  # An event leaves a keyframe as unreliable as this many intervals of time do.
+_HALF_ACTIVE = 0.1  # Of white.
 _MOST_CHANGE = 4.0  # Of log brightness. A hot pixel would overflow.
 
 
@@ -25,12 +26,16 @@ class Guide:
 
     Attributes:
         picture: The frame by event integration.
+        activity: Near 0 where the nearest keyframes are like `picture`, and near 1 where they are not.
+        keyframes: As they were taken.
         carried: The keyframes, each with its events up to the target added.
         slots: Voxel grids of the change in log brightness toward the target.
         hints: How each keyframe compares with `picture`, for the encoders.
     """
 
     picture: Tensor
+    activity: Tensor
+    keyframes: list[Tensor]
     carried: list[Tensor]
     slots: list[Tensor]
     hints: list[Tensor]
@@ -45,7 +50,7 @@ def _blur(maps: Tensor) -> Tensor:
 
 
 def _fit_steps(greys: list[Tensor], counts: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the log-brightness steps of a darker and a brighter event, and the share of all change that they explain."""
+    """Return the log-brightness steps of a darker and a brighter event, and the share of change that they explain."""
     starts, ends = torch.cat(greys[:-1], dim=1), torch.cat(greys[1:], dim=1)
     seen = (torch.maximum(starts, ends) < _CLIPPED).float()
     change = shrink(seen * torch.log((ends + _DARK) / (starts + _DARK)), _FIT_CELL)
@@ -84,8 +89,17 @@ def make_guide(keyframes: list[Tensor], windows: list[Tensor], phase: Tensor) ->
     hints = []
     for own, new, doubt, distance in zip(greys, carried, doubts, distances, strict=True):
         compared = functional.softsign(torch.cat([20 * (own - grey), 20 * (_grey(new) - grey), doubt], dim=1))
-        hints.append(torch.cat([compared, grey, explained.expand_as(grey), distance.expand_as(grey)], dim=1))
-    return Guide(picture, carried, [functional.softsign(4 * slot) for slot in slots], hints)
+        context = grey, explained.expand_as(grey), (distance / 2).expand_as(grey)
+        hints.append(torch.cat([compared, torch.cat(context, dim=1) - 0.5], dim=1))
+    apart = _blur((greys[1] - grey).abs() + (greys[2] - grey).abs())
+    return Guide(
+        picture,
+        apart / (apart + _HALF_ACTIVE),
+        keyframes,
+        carried,
+        [functional.softsign(4 * slot) for slot in slots],
+        hints,
+    )
 
 
 def _to_target(windows: list[Tensor]) -> list[Tensor]:

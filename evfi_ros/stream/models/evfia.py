@@ -19,17 +19,24 @@ _GUIDED_BINS = 16  # Half for each polarity.
 class EvfiaModel(Model):
     multiple = 8
     context = 1
-    source = "https://github.com/ahmetakman/E-VFIA (the code is MIT; no terms are stated for the weights)"
+
+    @property
+    def guided(self) -> bool:
+        return bool(self.options.get("guided"))
+
+    @property
+    def any_size(self) -> bool:
+        return self.guided
 
     @property
     def midpoint_only(self) -> bool:
         return not self.options.get("any_time")
 
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
-        return self.pictures(_KEYFRAMES, interval.keyframes, None if self.options.get("guided") else 3)
+        return self.pictures(_KEYFRAMES, interval.keyframes, None if self.guided else 3)
 
     def frame_inputs(self, interval: Interval, events: Events, t: int, spent: Feed | None = None) -> Feed:
-        if self.options.get("guided"):
+        if self.guided:
             return self._windows(interval, events, t, spent)
         size = interval.keyframes[0].size
         before, after = (self.grid(name, _BINS, size, spent) for name in ("voxels_before", "voxels_after"))
