@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
 
 from evfi_ros.align.evidence import Evidence
-from evfi_ros.align.geometry import Calibration, pixel_centres, transform
+from evfi_ros.align.geometry import Calibration, pixel_centres, pixel_grid, transform
 from evfi_ros.align.search import cell_matrix
 from evfi_ros.align.timing import working_cell
 from evfi_ros.compiled import kernel
@@ -28,10 +29,10 @@ _NUDGE_COST = 0.004
 
 @dataclass(frozen=True, eq=False)
 class Located:
-    """For each region of the sensor.
+    """For each region of the frame: the part where the calibration puts that region of the sensor.
 
     Attributes:
-        shifts: (x, y) in frame pixels, from where the calibration puts it.
+        shifts: (x, y) in frame pixels, by which the calibration misses it with its events.
         nearness: Its place along the baseline, in the order of inverse distance. Zero without one.
     """
 
@@ -118,25 +119,56 @@ class LocalSearch:
         costs = _costs(sums, change, self.places, axis, self._depths)
         is_unusual = np.abs(np.arange(len(self._depths)) - costs.sum(axis=(0, 1)).argmin()) > 1
         costs = cv2.GaussianBlur(costs, (7, 7), _WINDOW) + np.float32(_WIDE_SHARE) * cv2.blur(costs, (_WIDE, _WIDE))
-        nearness = _lowest(costs + np.float32(_USUAL_DEPTH) * is_unusual, self._depths)
-        return self.at(cv2.medianBlur(nearness, 5))
+        costs += np.float32(_USUAL_DEPTH) * is_unusual
+        axis = self._in_regions(axis[::POOL, ::POOL] * np.float32(self.frame_cell))
+        of_sensor, of_frame = (
+            cv2.medianBlur(_lowest(each, self._depths), 5)
+            for each in (costs, _from_the_frame(costs, axis, self._depths))
+        )
+        # What only one camera sees matches something by chance, but the other then disagrees.
+        agrees = abs(_taken(of_sensor, -axis * of_frame[..., None]) - of_frame) <= self._one_surface
+        return self.at(np.where(agrees, of_frame, np.median(of_frame[::2, ::2])))
+
+    @property
+    def _one_surface(self) -> float:
+        """The most by which its nearness may be found to differ."""
+        return float(2 * (self._depths[1] - self._depths[0]))
 
     def at(self, nearness: Array) -> Located:
         assert self._axis is not None
         return Located(self._axis[::POOL, ::POOL] * (nearness * np.float32(self.frame_cell))[..., None], nearness)
 
+    @cached_property
+    def _to_regions(self) -> Array:
+        """For each region, the matrix that turns a move in frame pixels into one in regions."""
+        places = np.pad(self.places, ((0, 1), (0, 1), (0, 0)), "reflect", reflect_type="odd")
+        slopes = [places[:-1, 1:] - self.places, places[1:, :-1] - self.places]
+        return np.linalg.pinv(np.stack(slopes, axis=-1)[::POOL, ::POOL] * np.float32(POOL * self.frame_cell))
+
+    def _in_regions(self, moves: Array) -> Array:
+        matrix = self._to_regions
+        return np.asarray(matrix[..., 0] * moves[..., :1] + matrix[..., 1] * moves[..., 1:])
+
     def carried(self, located: Located, travel: Array) -> Located:
         """Return it after each region has moved that many frame pixels. Nearer things cover farther ones."""
-        slopes = [np.median(np.diff(self.places, axis=axis), axis=(0, 1)) for axis in (1, 0)]
-        to_regions = np.linalg.pinv(np.transpose(slopes) * POOL * self.frame_cell)
-        moves = np.rint(np.einsum("ab,yxb->yxa", to_regions, travel)).astype(np.int32)
-        nearness = _carried(located.nearness, moves)
-        return self.at(cv2.medianBlur(nearness, 3))
+        return self.at(cv2.medianBlur(_carried(located.nearness, self._in_regions(travel)), 3))
 
-    def shifted(self, located: Located) -> Array:
-        """Return where each cell lies in frame cells."""
-        shifts = located.shifts.repeat(POOL, 0).repeat(POOL, 1)[: self._size[1], : self._size[0]]
-        return np.asarray(self.places + shifts / np.float32(self.frame_cell))
+    def ways(self, located: Located) -> tuple[Array, Array]:
+        """Return where each sensor region's events go, in frame pixels; and whence a frame region's come, in sensor
+        pixels. The second is NaN where something nearer hides the region from the sensor.
+        """
+        back, there = -self._in_regions(located.shifts), located.shifts
+        if self.has_baseline:
+            front = _carried(located.nearness, back)
+            there, back[_taken(front, back) > located.nearness + self._one_surface] = self.at(front).shifts, np.nan
+        return there, back * np.float32(POOL * self.cell)
+
+
+def _taken(values: Array, moves: Array) -> Array:
+    """Return for each region the value that lies that far from it."""
+    return cv2.remap(
+        values, pixel_grid(*values.shape) + moves, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
+    )
 
 
 @kernel
@@ -189,12 +221,34 @@ def _costs(sums: Array, change: Array, places: Array, axis: Array, steps: Array)
 
 
 @kernel
+def _from_the_frame(costs: Array, axis: Array, steps: Array) -> Array:
+    """Return the `costs` of the sensor's regions for those of the frame in which each step puts them."""
+    (height, width), result, zero = costs.shape[:2], np.empty_like(costs), np.float32(0)
+    for y in range(height):
+        for x in range(width):
+            for k in range(len(steps)):
+                across = clamp(np.float32(x) - steps[k] * axis[y, x, 0], zero, np.float32(width - 1))
+                down = clamp(np.float32(y) - steps[k] * axis[y, x, 1], zero, np.float32(height - 1))
+                left, top = np.uint32(across), np.uint32(down)
+                right, below = (
+                    min(np.uint32(left + 1), np.uint32(width - 1)),
+                    min(np.uint32(top + 1), np.uint32(height - 1)),
+                )
+                upper, lower = (
+                    (costs[top, left, k], costs[top, right, k]),
+                    (costs[below, left, k], costs[below, right, k]),
+                )
+                result[y, x, k] = bilinear(*upper, *lower, across - np.float32(left), down - np.float32(top))
+    return result
+
+
+@kernel
 def _carried(nearness: Array, moves: Array) -> Array:
     """What comes into view keeps the nearness that was there."""
     (height, width), result = nearness.shape, np.full_like(nearness, -np.inf)
     for y in range(height):
         for x in range(width):
-            row, column = y + moves[y, x, 1], x + moves[y, x, 0]
+            row, column = y + round(moves[y, x, 1]), x + round(moves[y, x, 0])
             if 0 <= row < height and 0 <= column < width:
                 result[row, column] = max(result[row, column], nearness[y, x])
     return np.where(np.isinf(result), nearness, result)

@@ -7,11 +7,13 @@ import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evfi_ros.engines.base import Engine, Probe, compare
 from evfi_ros.engines.cuda import has_gpu, tensorrt_module
+from evfi_ros.engines.threads import Threads
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame, install_hint
 
@@ -23,8 +25,8 @@ _log = logging.getLogger(__name__)
 _MOST_THREADS = 8
 
 
-def default_threads(spare: int = 0) -> int:
-    return max(min(len(os.sched_getaffinity(0)) - spare, _MOST_THREADS), 1)
+def default_threads() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
 
 
 @dataclass
@@ -33,7 +35,7 @@ class EngineSpec:
 
     Attributes:
         small_probe: Makes a probe that is quick to run.
-        made: The `graph` and the `plan`, once they are. Specs share them if the graph serves `any_size`.
+        made: The `graph`, the `plan` and the `threads`, once they are. Specs share them if the graph serves `any_size`.
     """
 
     weights: Weights
@@ -70,7 +72,7 @@ def numba_cpu(spec: EngineSpec) -> Engine:
     if "plan" not in spec.made:
         identity = f"{spec.weights.identity} {spec.mode}"
         spec.made["plan"] = checked_plan(lambda: spec.graph, identity, spec.small_probe())
-    return NumbaEngine(spec.made["plan"], spec.probe, spec.cpu_threads)
+    return NumbaEngine(spec.made["plan"], spec.probe, spec.made.setdefault("threads", Threads(spec.cpu_threads)))
 
 
 def torch_eager(spec: EngineSpec, device: str = "cpu") -> Engine:
@@ -84,11 +86,13 @@ def torch_eager(spec: EngineSpec, device: str = "cpu") -> Engine:
     return EagerEngine(network, device)
 
 
-def _torch_cuda(spec: EngineSpec, *, tensorrt: bool = False) -> Engine:
-    reference = torch_eager(spec, "cuda")
-    from evfi_ros.engines.torch_engine import CudaGraphEngine
+def torch_half(spec: EngineSpec, device: str = "cuda", *, tensorrt: bool = False) -> Engine:
+    reference = torch_eager(spec, device)
+    from evfi_ros.engines.torch_device import TorchDevice
+    from evfi_ros.engines.torch_engine import TorchEngine
 
-    engine = CudaGraphEngine(spec.weights.network.for_mode(spec.mode), spec.probe, tensorrt=tensorrt)
+    network = spec.weights.network.for_mode(spec.mode)
+    engine = TorchEngine(network, spec.probe, TorchDevice(device), spec.cpu_threads, tensorrt=tensorrt)
     compare(engine, reference, spec.probe)
     return engine
 
@@ -98,10 +102,10 @@ def _tensorrt(spec: EngineSpec) -> Engine:
 
     if spec.engine_file:
         with blame(spec.engine_file):
-            engine = tensorrt_engine.TensorRtEngine(spec.engine_file.read_bytes(), spec.probe)
+            engine = tensorrt_engine.TensorRtEngine(spec.engine_file.read_bytes(), spec.probe, spec.cpu_threads)
             compare(engine, onnxruntime_cpu(spec), spec.probe)
         return engine
-    return tensorrt_engine.open_cached(spec.graph, spec.probe, lambda: onnxruntime_cpu(spec))
+    return tensorrt_engine.open_cached(spec.graph, spec.probe, spec.cpu_threads, lambda: onnxruntime_cpu(spec))
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,9 @@ def routes(backend: str, weights: Weights) -> list[Route]:
     trt = tensorrt_module() or "tensorrt"
     table = [
         Route("tensorrt", "TensorRT", _tensorrt, (trt, "cuda"), True),
-        Route("torch", "Torch-TensorRT", lambda o: _torch_cuda(o, tensorrt=True), ("torch", "torch_tensorrt"), True),
-        Route("torch", "torch on CUDA", _torch_cuda, ("torch",), True),
-        Route("torch", "torch on CUDA in FP32", lambda spec: torch_eager(spec, "cuda"), ("torch",), True),
+        Route("torch", "Torch-TensorRT", partial(torch_half, tensorrt=True), ("torch", "torch_tensorrt"), True),
+        Route("torch", "torch on CUDA", torch_half, ("torch",), True),
+        Route("torch", "torch on CUDA in FP32", partial(torch_eager, device="cuda"), ("torch",), True),
         Route("numba", "Numba", numba_cpu),
         Route("onnxruntime", "ONNX Runtime", onnxruntime_cpu),
         Route("torch", "torch on the CPU", torch_eager, ("torch",)),

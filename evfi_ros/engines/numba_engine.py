@@ -16,7 +16,7 @@ from evfi_ros.engines.cache import cache_key, cached
 from evfi_ros.engines.kernels import integral, mixing, motion, render
 from evfi_ros.engines.plan import Call, Plan
 from evfi_ros.engines.session import Session
-from evfi_ros.engines.threads import Threads
+from evfi_ros.engines.threads import ONE_THREAD, Threads
 from evfi_ros.items import Array
 
 if TYPE_CHECKING:
@@ -31,10 +31,12 @@ def kernels(threads: Threads) -> dict[str, Kernel]:
     return {
         "halve": integral.halve,
         "squash": integral.squash,
+        "normalise": integral.normalise,
         "account": integral.account,
         "integrate": integral.integrate,
         "compare": motion.compare,
         "describe": motion.describe,
+        "smoothed": motion.smoothed,
         "out_of_view": motion.out_of_view,
         "carry": mixing.carry,
         "mix": partial(mixing.mix, threads=threads),
@@ -48,9 +50,9 @@ def _call(call: Call, kernel: Kernel, feed: Feed) -> Feed:
 
 
 class NumbaEngine(Engine):
-    def __init__(self, plan: Plan, probe: Probe, threads: int) -> None:
-        self.description = on_cpu(f"numba {numba.__version__} and onnxruntime {onnxruntime.__version__}", threads)
-        self.threads = Threads(threads)
+    def __init__(self, plan: Plan, probe: Probe, threads: Threads) -> None:
+        self.description = on_cpu(f"numba {numba.__version__} and onnxruntime {onnxruntime.__version__}", threads.count)
+        self.threads = threads
         available, feed = kernels(self.threads), probe.inputs
         self._stages: dict[str, tuple[list[Step], dict[str, str]]] = {}
         for name, stage in plan.stages.items():
@@ -60,8 +62,8 @@ class NumbaEngine(Engine):
                     steps.append(partial(_call, piece, available[piece.operator]))
                 else:
                     shapes = {key: feed[key].shape for key in piece.inputs}
-                    # Frames are drawn side by side, a thread each.
-                    steps.append(Session(bytes.fromhex(piece.graph), shapes, 1 if name == "draw" else threads))
+                    # The pieces are small. ONNX Runtime's own threads would spin for longer than they work.
+                    steps.append(Session(bytes.fromhex(piece.graph), shapes, 1))
                 feed |= steps[-1](feed)
             self._stages[name] = steps, stage.results
 
@@ -80,7 +82,7 @@ class NumbaEngine(Engine):
 
 def checked_plan(graph: Callable[[], onnx.ModelProto], identity: str, probe: Probe) -> Plan:
     """Return the plan of the graph with that `identity`, once the kernels have given the plain graph's picture."""
-    operators = sorted(kernels(Threads(1)))
+    operators = sorted(kernels(ONE_THREAD))
 
     def make() -> bytes:
         from evfi_ros.engines.onnxruntime_engine import OnnxRuntimeEngine
@@ -92,7 +94,7 @@ def checked_plan(graph: Callable[[], onnx.ModelProto], identity: str, probe: Pro
     source = Path(__file__).with_name("partition.py").read_bytes()
     key = cache_key(identity, source, operators, *(x.tobytes() for x in probe.inputs.values()))
     plan = cached(f"{key}.plan", make, Plan.model_validate_json)
-    picture = probe.run(engine := NumbaEngine(plan, probe, 1))
+    picture = probe.run(engine := NumbaEngine(plan, probe, ONE_THREAD))
     compare_pictures(
         picture, np.reshape(plan.reference, picture.shape), probe.white, engine.description, "the plain graph"
     )

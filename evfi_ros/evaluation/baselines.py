@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import cv2
 import numpy as np
 
+from evfi_ros.align.geometry import pixel_grid
 from evfi_ros.items import Array, Events, Frame, Size
 from evfi_ros.white import eight_bits
 
@@ -23,14 +24,9 @@ def grey8(image: Array, white: int) -> Array:
 
 def signed_sum(events: Events, size: Size) -> Array:
     """Return each pixel's brighter events minus its darker ones."""
-    inside = events[(events.x < size[0]) & (events.y < size[1])]
+    inside = events.inside(size)
     sums = np.bincount(inside.y.astype(np.int64) * size[0] + inside.x, 2.0 * inside.p - 1, size[0] * size[1])
     return sums.reshape(size[::-1]).astype(np.float32)
-
-
-@lru_cache(maxsize=2)
-def _positions(size: Size) -> Array:
-    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
 
 
 class Classical:
@@ -82,7 +78,7 @@ class Classical:
     @cached_property
     def _flows(self) -> tuple[Array, Array]:
         if min(self._first.size) < _SMALLEST_FOR_FLOW:
-            return (still := 0 * _positions(self._first.size)), still
+            return (still := 0 * pixel_grid(*self._first.image.shape[:2])), still
         a, b = grey8(self._first.image, self._white), grey8(self._second.image, self._white)
         forward, backward = (
             cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*pair, None) for pair in ((a, b), (b, a))
@@ -91,7 +87,11 @@ class Classical:
 
     def _warp(self, image: Array, flow: Array) -> Array:
         return cv2.remap(
-            image, _positions(self._first.size) + flow, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+            image,
+            pixel_grid(*self._first.image.shape[:2]) + flow,
+            None,
+            cv2.INTER_LINEAR,
+            borderMode=cv2.BORDER_REPLICATE,
         )
 
     def _phase(self, t: int) -> float:

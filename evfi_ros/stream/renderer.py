@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from evfi_ros.engines.base import Engine, Feed
+from evfi_ros.engines.device_engine import DeviceEngine
 from evfi_ros.engines.weights import Weights
 from evfi_ros.errors import EvfiError, blame
 from evfi_ros.items import Events, Frame
@@ -44,7 +46,8 @@ class Renderer:
         if label.mode not in (None, settings.mode):
             raise EvfiError(f"{self.weights.path}: was exported for mode={label.mode}, not {settings.mode}")
         self.engines = EnginePool(self.weights, self.model, settings, quiet=quiet)
-        self._spent: tuple[Engine, Feed] | None = None  # The latest inputs of a frame, whose memory is used again.
+        # A frame's latest inputs, whose memory is used again. Not at a working size, where threads draw side by side.
+        self._spent: tuple[Engine, Feed] | None = None
 
     @cached_property
     def for_restoring(self) -> Renderer:
@@ -65,22 +68,40 @@ class Renderer:
         if self.model.has_lost_events(interval, events, times[-1]):
             interval, events = interval.without_events, Events.none()
         while True:
-            if self._spent and self._spent[0] is not self.engines.find(interval.keyframes[0], interval.reduction):
+            if (spent := self._spent) and spent[0] is not self.engines.find(interval.keyframes[0], interval.reduction):
                 self._spent = None
             engine = self.engines.get(interval.keyframes[0], interval.reduction)
             try:
                 with blame(engine.description):
-                    return self._render_with(engine, interval, events, times, confidence=confidence)
+                    return self._render_in_turn(engine, interval, events, times, confidence=confidence)
             except EvfiError as error:
-                self.engines.report_failure(error)
+                self.engines.report_failure(engine, error)
 
-    def _render_with(
+    def _render_in_turn(
         self, engine: Engine, interval: Interval, events: Events, times: Sequence[int], *, confidence: bool
     ) -> list[Frame]:
+        model = self.model
+        shared_inputs = model.device_inputs if engine.takes_pixels else model.shared_inputs
+        feed = None if interval.engine is engine else shared_inputs(interval, events, engine.threads)
+        # While another interval has the device, this one's sums are made, unless they are of full size.
+        waiting = takewhile(lambda _: model.reduces and engine.is_busy, times)
+        early = {t: model.frame_inputs(interval, events, t) for t in waiting}
+        with engine.turn:
+            if feed is not None:
+                interval.engine, interval.shared, interval.estimates = engine, engine.share(feed), {}
+            return self._render_with(engine, interval, events, times, early, confidence=confidence)
+
+    def _render_with(
+        self,
+        engine: Engine,
+        interval: Interval,
+        events: Events,
+        times: Sequence[int],
+        early: dict[int, Feed],
+        *,
+        confidence: bool,
+    ) -> list[Frame]:
         model, like = self.model, interval.keyframes[0]
-        if interval.engine is not engine:
-            shared = engine.share(model.shared_inputs(interval, events, engine.threads))
-            interval.engine, interval.shared, interval.estimates = engine, shared, {}
 
         def estimate(t: int) -> Feed:
             if t not in interval.estimates:
@@ -88,18 +109,26 @@ class Renderer:
                 interval.estimates[t] = _finite(results)
             return interval.estimates[t]
 
-        def draw(t: int) -> Frame:
-            inputs = model.frame_inputs(interval, events, t, self._spent[1] if self._spent else None)
-            self._spent = engine, inputs
-            inputs = inputs | model.estimate_inputs(interval, t, instants[t])
-            results = _finite(engine.run("draw", interval.shared, inputs))
+        def inputs(t: int, spent: Feed | None) -> Feed:
+            feed = early.get(t) or model.frame_inputs(interval, events, t, spent)
+            return feed | model.estimate_inputs(interval, t, instants[t])
+
+        def finish(t: int, results: Feed) -> Frame:
+            image = model.picture(_finite(results)["image"], like)
             expected = model.expected_error(interval, results["error"]) if confidence else None
-            image = model.picture(results["image"], like)
             return Frame(t, image, synthesized=True, confidence=expected, white=like.white)
+
+        def draw(t: int) -> Frame:
+            feed = inputs(t, spent[1] if (spent := self._spent) else None)
+            self._spent = None if model.reduces else (engine, feed)
+            return finish(t, engine.run("draw", interval.shared, feed))
 
         instants = dict(zip(times, model.instants(interval, times, estimate), strict=True))
         engine.threads.map(estimate, sorted(set().union(*instants.values()) - interval.estimates.keys()))
-        return engine.threads.map(draw, times)
+        if not isinstance(engine, DeviceEngine):
+            return engine.threads.map(draw, times)
+        drawn = engine.draw_all(interval.shared, [partial(inputs, t) for t in times], error=confidence)
+        return list(map(finish, times, drawn))
 
 
 def _finite(results: Feed) -> Feed:
