@@ -24,6 +24,9 @@ graphs = {
 for name in sys.argv[1:] or graphs:
     label = graphs[name]
     network = checkpoints.build(label.model, label.options).for_mode("interpolate")
+    # The exporter would leave out a bias that starts at zero.
+    for parameter in network.parameters():
+        parameter.data.uniform_(0.01, 0.1)
     probe = make_probe(DESCRIPTORS[label.model](options=label.options), (64, 48), colour=True)
     graph = export(network, label, probe, any_size=True)
     set_parameters(graph, None)

@@ -92,6 +92,7 @@ class TestBothBackends:
         [
             # Slow keyframes need several estimates, between which frames are made.
             (partial(simulated, 3, rate=8), {}, {"factor": 6, "confidence": True}),
+            (partial(simulated, 2, (45, 37)), {"model": "evfia"}, {"factor": 3}),
             (twelve_bits, {"mode": "predict", "working_size": "48x32"}, {"white": 4095}),
         ],
     )
