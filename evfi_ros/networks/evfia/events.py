@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from evfi_ros.networks.evfia.guide import HINTS, WINDOW_BINS
 from evfi_ros.networks.layers import conv
 
 SLOTS = 4
 BINS = 64
-FEATURES = 64
-_HEADS = 16
+_HEAD_WIDTH = 4
 
 
 def strongest(bins: Tensor, run: int) -> Tensor:
@@ -26,8 +26,8 @@ def strongest(bins: Tensor, run: int) -> Tensor:
 class SlotConvolution(nn.Conv3d):
     """A 3x3x3 convolution run as 2-D ones, which runtimes are tuned for and which skip the padded slots."""
 
-    def __init__(self, inputs: int) -> None:
-        super().__init__(inputs, FEATURES, 3, padding=1)
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1)
 
     def forward(self, slots: list[Tensor]) -> list[Tensor]:  # type: ignore[override]
         results = []
@@ -41,35 +41,42 @@ class SlotConvolution(nn.Conv3d):
 
 
 class EventEncoder(nn.Module):
-    """Pools the bins by `run`, smooths them with a residual block, and pools the pixels by `window`."""
+    """Pools the bins by `run`, smooths them with a residual block, and pools the pixels by `window`.
 
-    def __init__(self, run: int, window: int) -> None:
+    The paper pools the pixels twice as far; the synthesis does the rest. A `guided` one takes hints beside the bins.
+    """
+
+    def __init__(self, run: int, window: int, width: int, *, guided: bool) -> None:
         super().__init__()
         self.run, self.window = run, window
-        self.lift = SlotConvolution(BINS // run)
-        self.inner = SlotConvolution(FEATURES)
-        self.outer = SlotConvolution(FEATURES)
+        # Beside a guide, silence is a fair answer at first, and plain ReLUs fall into it for good.
+        self.activation = nn.LeakyReLU(0.2) if guided else nn.ReLU()
+        self.lift = SlotConvolution(WINDOW_BINS // run + HINTS if guided else BINS // run, width)
+        self.inner = SlotConvolution(width, width)
+        self.outer = SlotConvolution(width, width)
 
-    def forward(self, slots: list[Tensor]) -> list[Tensor]:
-        lifted = self.lift([strongest(slot, self.run) for slot in slots])
-        changes = self.outer([slot.relu() for slot in self.inner(lifted)])
-        return [functional.max_pool2d((a + b).relu(), self.window) for a, b in zip(lifted, changes, strict=True)]
+    def forward(self, slots: list[Tensor], hints: list[Tensor] | None) -> list[Tensor]:
+        pooled = [strongest(slot, self.run) for slot in slots]
+        lifted = self.lift([torch.cat(both, dim=1) for both in zip(pooled, hints, strict=True)] if hints else pooled)
+        changes = self.outer([self.activation(slot) for slot in self.inner(lifted)])
+        smoothed = [self.activation(a + b) for a, b in zip(lifted, changes, strict=True)]
+        return smoothed if self.window == 1 else [functional.max_pool2d(maps, self.window) for maps in smoothed]
 
 
 class TimeAttention(nn.Module):
     """Our reading of the paper's self-attention: at each pixel the four slots attend to each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, bins: int) -> None:
         super().__init__()
-        self.project_in = conv(BINS, 3 * BINS, 1, bias=False)
-        self.position = nn.Parameter(0.1 * torch.randn(SLOTS, 3 * BINS, 1, 1))
-        self.project_out = conv(BINS, BINS, 1, bias=False)
+        self.project_in = conv(bins, 3 * bins, 1, bias=False)
+        self.position = nn.Parameter(0.1 * torch.randn(SLOTS, 3 * bins, 1, 1))
+        self.project_out = conv(bins, bins, 1, bias=False)
 
     def forward(self, slots: list[Tensor]) -> list[Tensor]:
         projected = torch.stack([self.project_in(slot) for slot in slots], dim=1) + self.position
-        queries, keys, values = projected.unflatten(2, (3, _HEADS, -1)).unbind(2)
+        queries, keys, values = projected.unflatten(2, (3, -1, _HEAD_WIDTH)).unbind(2)
         results = []
         for slot, query in zip(slots, queries.split(1, dim=1), strict=True):
-            attention = ((query * keys).sum(dim=3, keepdim=True) * (BINS // _HEADS) ** -0.5).softmax(dim=1)
+            attention = ((query * keys).sum(dim=3, keepdim=True) * _HEAD_WIDTH**-0.5).softmax(dim=1)
             results.append(slot + self.project_out((attention * values).sum(dim=1).flatten(1, 2)))
         return results

@@ -4,49 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from evfi_ros.networks.base import Network, Tensors
-from evfi_ros.networks.evfia.events import BINS, FEATURES, SLOTS, EventEncoder, TimeAttention
-from evfi_ros.networks.evfia.sampler import TAPS, sample
-from evfi_ros.networks.layers import conv, enlarge, resize
+from evfi_ros.networks.evfia.events import BINS, EventEncoder, TimeAttention
+from evfi_ros.networks.evfia.guide import WINDOW_BINS, make_guide
+from evfi_ros.networks.evfia.synthesis import GuidedSynthesis, Synthesis
+from evfi_ros.networks.layers import check_width, enlarge
 
-
-def _head(middle: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        conv(FEATURES, FEATURES),
-        nn.LeakyReLU(0.2),
-        conv(FEATURES, middle),
-        nn.LeakyReLU(0.2),
-        nn.ConvTranspose2d(middle, middle, 3, 2, 1, 1),
-        conv(middle, outputs),
-    )
-
-
-class Synthesis(nn.Module):
-    """Makes a picture at twice the size of its features."""
-
-    def __init__(self, *, normalised: bool) -> None:
-        super().__init__()
-        self.normalised = normalised
-        self.weights = _head(TAPS, TAPS)
-        self.down = _head(TAPS, TAPS)
-        self.across = _head(TAPS, TAPS)
-        self.fuse = conv(SLOTS * FEATURES, FEATURES, 1)
-        self.visibility = _head(FEATURES, SLOTS)
-
-    def forward(self, slots: list[Tensor], keyframes: list[Tensor]) -> Tensor:
-        fused = functional.leaky_relu(self.fuse(torch.stack(slots, dim=2).flatten(1, 2)), 0.2)
-        visibilities = self.visibility(fused).float().softmax(dim=1).split(1, dim=1)
-        pictures = []
-        # Slot by slot, with one sum over taps in each: TensorRT never finishes compiling a sum of such sums.
-        for features, keyframe, visibility in zip(slots, keyframes, visibilities, strict=True):
-            weights = self.weights(features).float()
-            weights = visibility * (weights.softmax(dim=1) if self.normalised else weights)
-            pictures.append(sample(resize(keyframe, weights), weights, self.down(features), self.across(features)))
-        return sum(pictures[1:], pictures[0])
+_KEYFRAMES = ("earlier", "first", "second", "later")
+_PAPER_WIDTH = 64
 
 
 class Evfia(Network):
@@ -55,23 +22,36 @@ class Evfia(Network):
     Args:
         attention: Use self-attention along time, which the authors' released code leaves out.
         any_time: The weights were trained for every target time, not only the midpoint.
+        width: Channels of the event features; the paper has 64.
+        guided: Start from the events' integral, and show the encoders how each keyframe differs from that.
     """
 
-    def __init__(self, *, attention: bool = False, any_time: bool = False) -> None:
+    def __init__(
+        self, *, attention: bool = False, any_time: bool = False, width: int = _PAPER_WIDTH, guided: bool = False
+    ) -> None:
         super().__init__()
-        self._options = {"attention": attention, "any_time": any_time}
-        self.attention = TimeAttention() if attention else nn.Identity()
-        self.encoders = nn.ModuleList([EventEncoder(1, 8), EventEncoder(2, 4), EventEncoder(4, 2)])
-        self.syntheses = nn.ModuleList(Synthesis(normalised=level == 0) for level in range(3))
+        check_width(width, 4)
+        self.guided = guided
+        self._options: dict[str, Any] = {"attention": attention, "any_time": any_time}
+        if guided or width != _PAPER_WIDTH:
+            self._options |= {"width": width, "guided": guided}
+        self.attention = TimeAttention(WINDOW_BINS if guided else BINS) if attention else nn.Identity()
+        self.encoders = nn.ModuleList(EventEncoder(run, 4 // run, width, guided=guided) for run in (1, 2, 4))
+        self.syntheses = nn.ModuleList(
+            GuidedSynthesis(width) if guided else Synthesis(width, normalised=level == 0) for level in range(3)
+        )
 
     def draw(self, inputs: Tensors) -> Tensors:
-        keyframes = [inputs[name] for name in ("earlier", "first", "second", "later")]
-        slots = self.attention(
-            [*inputs["voxels_before"].split(BINS, dim=1), *inputs["voxels_after"].split(BINS, dim=1)]
-        )
-        levels = zip(self.encoders, self.syntheses, strict=True)
-        quarter, half, full = (synthesis(encoder(slots), keyframes) for encoder, synthesis in levels)
-        return {"image": full + enlarge(half + enlarge(quarter, 2), 2)}
+        keyframes, guide = [inputs[name] for name in _KEYFRAMES], None
+        if self.guided:
+            guide = make_guide(keyframes, [inputs[f"from_{name}"] for name in _KEYFRAMES], inputs["phase"])
+            slots, hints = guide.slots, guide.hints
+        else:
+            slots, hints = [*inputs["voxels_before"].split(BINS, 1), *inputs["voxels_after"].split(BINS, 1)], None
+        slots, levels = self.attention(slots), zip(self.encoders, self.syntheses, strict=True)
+        quarter, half, full = (synthesis(encoder(slots, hints), guide or keyframes) for encoder, synthesis in levels)
+        image = full + enlarge(half + enlarge(quarter, 2), 2)
+        return {"image": guide.picture + image if guide else image}
 
     def options(self) -> dict[str, Any]:
         return self._options
