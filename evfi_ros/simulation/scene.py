@@ -8,7 +8,7 @@ import numpy as np
 
 from evfi_ros.compiled import kernel
 from evfi_ros.items import Array, Size
-from evfi_ros.simulation.textures import OUTLINE_SIDE, TEXTURE_SIDE, outline_bank
+from evfi_ros.simulation.textures import OUTLINE_SIDE, outline_bank
 
 POSE = 6  # x and y in pixels, angle, log zoom, and perspective along x and y.
 LOOK = np.dtype(
@@ -62,6 +62,7 @@ class Scene:
     paths: Paths
     tints: Array  # Layers x RGB.
     sensitivity: tuple[float, ...] = (1 / 3, 1 / 3, 1 / 3)  # Of a grey sensor, to each colour.
+    colours: Array | None = None  # The textures in red, green and blue, if they differ.
 
     def placements(self, times: Array) -> Array:
         """Return times x layers x 3 x 3: the homographies from pixels to each layer's own plane."""
@@ -77,12 +78,13 @@ class Scene:
     def render(self, times: Array, channel: int | None = None) -> Array:
         """Return times x H x W: grey, or one of the three colours."""
         tint = self.tints @ self.sensitivity if channel is None else self.tints[:, channel]
-        return self._paint(times, tint)[0]
+        textures = self.textures if channel is None or self.colours is None else self.colours[channel]
+        return self._paint(times, tint, textures)[0]
 
     def layers_at(self, points: Array, t: float) -> Array:
         """Return which layer is in front at each of N `points` (x, y)."""
         columns, rows = np.clip(np.rint(points), 0, np.subtract(self.size, 1)).astype(int).T
-        return self._paint(np.array([t]), self.tints[:, 0])[1][rows, columns]
+        return self._paint(np.array([t]), self.tints[:, 0], self.textures)[1][rows, columns]
 
     def follow(self, points: Array, start: float, times: Array) -> Array:
         """Return times x N x 2: where the surfaces seen at the N `points` (x, y) at `start` then are."""
@@ -97,11 +99,11 @@ class Scene:
         reach = np.minimum(np.maximum(self.looks["half_width"], self.looks["half_height"]), max(self.size) / 2)
         return float((np.hypot(steps[:, 0], steps[:, 1]) + (steps[:, 2] + steps[:, 3]) * reach).max())
 
-    def _paint(self, times: Array, tint: Array) -> tuple[Array, Array]:
+    def _paint(self, times: Array, tint: Array, textures: Array) -> tuple[Array, Array]:
         pictures = np.zeros((len(times), self.size[1], self.size[0]), np.float32)
         front = np.zeros(pictures.shape[1:], np.uint8)
         placements = self.placements(times).astype(np.float32)
-        _paint(pictures, front, placements, self.looks, tint.astype(np.float32), self.textures, outline_bank())
+        _paint(pictures, front, placements, self.looks, tint.astype(np.float32), textures, outline_bank())
         return pictures, front
 
 
@@ -148,7 +150,7 @@ def _paint(
                             continue
                         cover = min(inside, one) * look["opacity"]
                     shade = _sample(
-                        texture, u * texel + look["texture_x"], v * texel + look["texture_y"], TEXTURE_SIDE - 1
+                        texture, u * texel + look["texture_x"], v * texel + look["texture_y"], len(texture) - 1
                     )
                     row[x] += cover * (base + gain * shade - row[x])
                     if moment == 0 and cover > half:
