@@ -21,7 +21,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*", "evfi_launch"]),
     package_data={
-        NAME: ["py.typed"],
+        NAME: ["py.typed", "simulation/photographs/*"],
         f"{NAME}.shipped": ["models/*", "config/*.*", "config/*/*"],
     },
     data_files=[
@@ -53,7 +53,7 @@ setup(
         "numpy>=1.21",
         "onnx>=1.15",
         "onnxruntime>=1.17",
-        "opencv-python-headless>=4.5.4",
+        "opencv-python-headless>=4.7",  # For AprilTags.
         "pillow>=9",
         "pydantic>=2.5",
         "pyyaml>=5.4",
