@@ -33,6 +33,19 @@ def _positions(size: Size) -> Array:
     return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
 
 
+def dense_flow(start: Frame, end: Frame) -> Array:
+    """Return where each pixel has gone, by OpenCV's DIS at its best preset."""
+    if min(start.size) < _SMALLEST_FOR_FLOW:
+        return 0 * _positions(start.size)
+    greys = (grey8(frame.image, max(start.white, end.white)) for frame in (start, end))
+    return cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*greys, None)
+
+
+def warp(image: Array, flow: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
+    """Return what `image` holds at the end of each pixel's `flow`."""
+    return cv2.remap(image, _positions(flow.shape[1::-1]) + flow, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
+
+
 class Classical:
     """Makes frames between two keyframes, or after them, from `events` that cover all those times."""
 
@@ -51,10 +64,10 @@ class Classical:
         s = self._phase(t)
         if s > 1:
             # One interval further on, whatever the exact time: stamps jitter more than motion changes.
-            return self._rounded(self._warp(self._b, self._flows[1] * np.float32(round(s - 1, 1))))
+            return self._rounded(warp(self._b, self._flows[1] * np.float32(round(s - 1, 1))))
         forward, backward = self._flows
-        from_first = self._warp(self._a, s * s * backward - s * (1 - s) * forward)
-        from_second = self._warp(self._b, (1 - s) ** 2 * forward - s * (1 - s) * backward)
+        from_first = warp(self._a, s * s * backward - s * (1 - s) * forward)
+        from_second = warp(self._b, (1 - s) ** 2 * forward - s * (1 - s) * backward)
         return self._rounded(self._mix(from_first, from_second, t))
 
     def _integral(self, t: int) -> Array:
@@ -81,18 +94,7 @@ class Classical:
 
     @cached_property
     def _flows(self) -> tuple[Array, Array]:
-        if min(self._first.size) < _SMALLEST_FOR_FLOW:
-            return (still := 0 * _positions(self._first.size)), still
-        a, b = grey8(self._first.image, self._white), grey8(self._second.image, self._white)
-        forward, backward = (
-            cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*pair, None) for pair in ((a, b), (b, a))
-        )
-        return forward, backward
-
-    def _warp(self, image: Array, flow: Array) -> Array:
-        return cv2.remap(
-            image, _positions(self._first.size) + flow, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-        )
+        return dense_flow(self._first, self._second), dense_flow(self._second, self._first)
 
     def _phase(self, t: int) -> float:
         return (t - self._first.t) / (self._second.t - self._first.t)
