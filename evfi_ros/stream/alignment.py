@@ -123,7 +123,8 @@ class Alignment:
         self.calibration, self.pixel_map = calibration, None
         if calibration is None:
             return
-        unmoved = not calibration.has_lenses and np.allclose(self.view.matrix @ calibration.homography, np.eye(3))
+        is_flat = not (calibration.has_lenses or calibration.parallax)
+        unmoved = is_flat and np.allclose(self.view.matrix @ calibration.homography, np.eye(3))
         if calibration.inverted or not unmoved or self.view.size != self.event_size:
             self.pixel_map = PixelMap(calibration, self.event_size, self.view)
 
