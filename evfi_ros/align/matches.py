@@ -47,13 +47,14 @@ def find_matches(
     found, tried, side = [], 0, 2 * _HALF + 1
     for number, each in enumerate(evidence):
         change = each.change(search.frame_cell)[0]
+        in_view = cv2.remap(np.ones_like(change), search.places, None, cv2.INTER_NEAREST)
         seen = band(cv2.remap(change, search.places, None, cv2.INTER_LINEAR), 0.7)
         seen, sums = np.pad(seen, reach), band(search.sums(each, lag, shutter), 0.7)
         faint, first = _FAINT * sums.std(), (number * 5 % _HALF, number * 7 % _HALF)
         for top in range(first[0], len(sums) - side + 1, 3 * _HALF // 2):
             for left in range(first[1], sums.shape[1] - side + 1, 3 * _HALF // 2):
                 patch = sums[top : top + side, left : left + side]
-                if patch.std() > faint:
+                if in_view[top + _HALF, left + _HALF] and patch.std() > faint:
                     around, tried = seen[top : top + side + 2 * reach, left : left + side + 2 * reach], tried + 1
                     if (peak := _peak(cv2.matchTemplate(around, patch, cv2.TM_CCOEFF_NORMED))) is not None:
                         found.append([left + _HALF, top + _HALF, *np.add(peak, (left, top)) + _HALF - reach])

@@ -21,11 +21,14 @@ from evfi_ros.shutter.timing import Shutter
 _REACHES = (12, 10, 10, 20)  # Cells, in each round of matching. The last must reach the near objects.
 _FEWEST = 24  # Matches.
 _STEPS = 8
+_ALONG = 0.1  # The weight of a miss along the baseline, or a lens would bulge to take in a near object.
+_WORST = 4  # The most that a match's misfit counts.
 _MOST_STRETCH = 50
 _TO_CHOOSE, _TO_TIME = 4, 10  # Intervals: to choose between starting points, and to find the lag.
 _LEAST_AGREEMENT = 0.15
 _CLOSE = 0.6  # Frame cells by which a match may miss and still agree.
 _LENS_GAIN = 0.93  # The misfit with a lens, over that without, which makes one worth having.
+_USUAL_SECOND = 0.7  # A lens's second radial term, over the square of its first.
 _NEAR, _LEAST_NEAR, _IN_LINE = 1.5, 0.015, 0.6  # Cells off the main surface; share of the matches; share of those.
 _LEAST_RANGE = 0.07  # Of the frame's width: the parallax to search, however little was seen.
 
@@ -44,17 +47,29 @@ class RigFit:
         return self.agreement >= _LEAST_AGREEMENT
 
 
-def _least_squares(misses: Callable[[Array], Array], start: Array, close: float) -> tuple[Array, float]:
-    """Return the parameters, and the mean misfit. Cauchy's weights let near objects count for little."""
+def _main_axes(miss: Array, close: float) -> Array:
+    """Return as columns the direction across most of the larger misses, and the one along them."""
+    length = np.hypot(*miss.T)[:, None] + 1e-12
+    votes = miss / length * np.minimum(length / close, 3)
+    return np.asarray(np.linalg.eigh(votes.T @ votes)[1])
+
+
+def _least_squares(misses: Callable[[Array], Array], start: Array, close: float) -> tuple[Array, Array]:
+    """Return the parameters, and each match's two misfits.
+
+    Things at other distances miss along the baseline only. So robust weights are given along and across it apart,
+    which lets those things tell all that they can.
+    """
     values, nudges = start, 1e-5 * np.eye(len(start))
-    for scale in np.geomspace(4 * close, close, _STEPS):
-        miss = misses(values)
-        weights = np.repeat(1 / (1 + np.square(miss).sum(axis=1) / scale**2), 2)
-        slopes = np.array([(misses(values + nudge) - miss).ravel() / 1e-5 for nudge in nudges])
+    for scale in np.geomspace(2.5 * close, 1.5 * close, _STEPS):
+        axes = _main_axes(miss := misses(values), close)
+        slopes = np.array([((misses(values + nudge) - miss) @ axes).ravel() / 1e-5 for nudge in nudges])
+        miss = (miss @ axes).ravel()
+        weights = np.tile((1, _ALONG), len(miss) // 2) / (1 + np.square(miss / scale)) ** 2
         normal = np.einsum("an,bn->ab", slopes * weights, slopes)
         damped = normal + np.diag(1e-6 * normal.diagonal() + 1e-9)
-        values = values - np.linalg.solve(damped, np.einsum("an,n->a", slopes, weights * miss.ravel()))
-    return values, float(np.minimum(np.square(misses(values)).sum(axis=1) / close**2, 4).mean())
+        values = values - np.linalg.solve(damped, np.einsum("an,n->a", slopes, weights * miss))
+    return values, np.minimum(np.square(misses(values) @ axes / close), _WORST)
 
 
 def _unit(size: Size) -> Array:
@@ -62,30 +77,48 @@ def _unit(size: Size) -> Array:
     return np.array([[max(size), 0, (size[0] - 1) / 2], [0, max(size), (size[1] - 1) / 2], [0, 0, 1.0]])
 
 
-def _fit_points(sources: Array, targets: Array, close: float, *, finds_lens: bool) -> tuple[Array, Array | None] | None:
-    """Return the homography between unit coordinates, and the radial distortion after it if that is worth having."""
-    if (rough := cv2.findHomography(sources, targets, cv2.RANSAC, 3 * close)[0]) is None:
-        return None
+def _rough(sources: Array, targets: Array, close: float) -> list[Array]:
+    """Return homographies to start from. A free one may slant to pass through two surfaces, and a similarity cannot."""
+    if (free := cv2.findHomography(sources, targets, cv2.RANSAC, 3 * close)[0]) is None:
+        return []
+    mirror = np.diag([np.sign(np.linalg.det(free)), 1, 1])
+    similar = cv2.estimateAffinePartial2D(sources @ mirror[:2, :2], targets, ransacReprojThreshold=1.5 * close)[0]
+    return [free] if similar is None else [free, np.vstack([similar, (0, 0, 1)]) @ mirror]
+
+
+def _bending(values: Array) -> Array:
+    """Return the two radial terms. Until the second is fitted, it goes with the first as in ordinary lenses."""
+    first, second = np.append(values[8:], (0, 0))[:2]
+    return np.array([first, _USUAL_SECOND * first**2 + second])
+
+
+def _fit_points(sources: Array, targets: Array, close: float, *, finds_lens: bool) -> tuple[Array, Array] | None:
+    """Return the homography between unit coordinates, and as much radial distortion after it as is worth having."""
 
     def misses(values: Array) -> Array:
-        points = transform(np.append(values[:8], 1).reshape(3, 3), sources)
-        if len(values) > 8:
-            squared = np.square(points).sum(axis=1, keepdims=True)
-            points = points * (1 + values[8] * squared + values[9] * squared**2)
-        return np.asarray(points - targets)
+        points, (first, second) = transform(np.append(values[:8], 1).reshape(3, 3), sources), _bending(values)
+        squared = np.square(points).sum(axis=1, keepdims=True)
+        return np.asarray(points * (1 + first * squared + second * squared**2) - targets)
 
-    (values, misfit), bending = _least_squares(misses, rough.ravel()[:8], close), None
-    if finds_lens:
-        bent, bent_misfit = _least_squares(misses, np.r_[values, 0, 0], close)
-        # Beyond the matches, the distortion must not fold the picture back on itself.
-        squared = np.linspace(0, 0.6, 20)
-        if bent_misfit < _LENS_GAIN * misfit and (1 + 3 * bent[8] * squared + 5 * bent[9] * squared**2 > 0.2).all():
-            values, bending = bent, np.r_[bent[8:], 0, 0]
+    def from_start(rough: Array) -> tuple[Array, Array]:
+        values, misfit = _least_squares(misses, rough.ravel()[:8], close)
+        for terms in (1, 2) if finds_lens else ():
+            bent, bent_misfit = _least_squares(misses, np.append(values, (0, 0))[: 8 + terms], close)
+            fitted = np.minimum(misfit, bent_misfit) < _WORST
+            # Beyond the matches, the distortion must not fold the picture back on itself.
+            slopes = 1 + (3, 5) * _bending(bent) @ np.linspace(0, 0.6, 20) ** [[1], [2]]
+            if bent_misfit[fitted].sum() < _LENS_GAIN * misfit[fitted].sum() and slopes.min() > 0.2:
+                values, misfit = bent, bent_misfit
+        return values, misfit
+
+    if not (fits := list(map(from_start, _rough(sources, targets, close)))):
+        return None
+    values, _ = min(fits, key=lambda fit: fit[1].sum())
     homography = np.append(values[:8], 1).reshape(3, 3)
-    return (homography, bending) if np.linalg.cond(homography) < _MOST_STRETCH else None
+    return (homography, _bending(values)) if np.linalg.cond(homography) < _MOST_STRETCH else None
 
 
-def _fit(matches: Matches, known: Calibration, sizes: tuple[Size, Size]) -> Calibration | None:
+def fit_matches(matches: Matches, known: Calibration, sizes: tuple[Size, Size]) -> Calibration | None:
     """Only the two lenses' difference shows, so it is all put on the frame camera's, unless that one is known."""
     units, lenses = list(map(_unit, sizes)), [known.event_lens, known.frame_lens]
     points = [
@@ -96,8 +129,8 @@ def _fit(matches: Matches, known: Calibration, sizes: tuple[Size, Size]) -> Cali
     close = _CLOSE * working_cell(sizes[bent]) / max(sizes[bent])
     if (found := _fit_points(points[1 - bent], points[bent], close, finds_lens=not lenses[bent])) is None:
         return None
-    if found[1] is not None:
-        lenses[bent] = Lens(units[bent], found[1])
+    if found[1].any():
+        lenses[bent] = Lens(units[bent], np.append(found[1], (0, 0)))
     homography = units[1] @ (found[0] if bent else np.linalg.inv(found[0])) @ np.linalg.inv(units[0])
     if parallax := known.parallax:
         # The baseline's unit goes with the homography's, which now belongs to the scene's main surface.
@@ -141,7 +174,7 @@ def _improved(fit: RigFit, evidence: Sequence[Evidence], event_size: Size, shutt
     sizes = event_size, evidence[0].frame_size
     search = LocalSearch(replace(fit.calibration, parallax=None), *sizes)
     matches = find_matches(search, evidence, fit.lag, shutter, reach)
-    if len(matches.in_events) < _FEWEST or (calibration := _fit(matches, fit.known, sizes)) is None:
+    if len(matches.in_events) < _FEWEST or (calibration := fit_matches(matches, fit.known, sizes)) is None:
         return replace(fit, agreement=0.0)
     timing, grid = LagEstimate(memory=1), SensorGrid(replace(calibration, parallax=None), *sizes)
     for each in evidence[:_TO_TIME]:

@@ -44,7 +44,7 @@ def calibrate(
     settings = source.with_own_settings(settings)
     with atomic(output, force=force) as draft, atomic(overlay, force=force) as overlay_draft:
         with blame(recording):
-            result = calibration.calibrate(with_progress(source, recording.name, source), settings, source.lens)
+            result = calibration.calibrate(with_progress(source, recording.name, source), settings, source.lenses)
         with blame(output):
             draft.write_text(to_text(result.calibration))
             encode_png(result.overlay).tofile(overlay_draft)
@@ -53,7 +53,7 @@ def calibrate(
     print(f"time offset  {1000 * found.time_offset:+.1f} ms")
     print(f"geometry     {geometry if result.registered else 'too little motion to measure; left as it was'}")
     print(f"polarity     {'inverted' if found.inverted else 'normal'}")
-    print(f"lenses       {'distortion allowed for' if found.has_lenses else 'alike'}")
+    print(f"lenses       {result.lenses}")
     print(f"baseline     {_direction(found.parallax)}")
     if found.exposure is not None and found.readout is not None:
         print(f"shutter      exposure {1000 * found.exposure:.1f} ms, readout {1000 * found.readout:.1f} ms")
@@ -65,4 +65,4 @@ def calibrate(
 def _direction(parallax: Parallax | None) -> str:
     if parallax is None:
         return "none seen; to find one, have something near in view"
-    return f"{np.degrees(np.arctan2(*parallax.baseline[1::-1])) % 180:.0f} degrees from the frames' rows"
+    return f"{round(np.degrees(np.arctan2(*parallax.baseline[1::-1]))) % 180} degrees from the frames' rows"

@@ -12,9 +12,10 @@ import numpy as np
 
 from evfi_ros.align.evidence import REACH, Evidence
 from evfi_ros.align.geometry import Calibration, Lens, View
+from evfi_ros.align.local import LocalSearch
 from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.align.registration import Fit, register
-from evfi_ros.align.rig_fit import find_rig, refitted
+from evfi_ros.align.rig_fit import RigFit, find_rig, refitted
 from evfi_ros.align.sensor_grid import SensorGrid
 from evfi_ros.align.timing import LEAST_MATCH, LagEstimate
 from evfi_ros.errors import EvfiError
@@ -31,7 +32,10 @@ from evfi_ros.stream.settings import Settings
 _MOST_EVENTS = 1_000_000  # Of an interval.
 _MOST_FITTED, _MOST_HELD_OUT = 18, 5  # Intervals, and pairs of them.
 _OVERLAY_EVENTS_A_PIXEL = 0.12
+_NEARLY = 0.95  # Of a free fit's agreement, at which a camera_info's lenses are believed.
 _ADVICE = "record a few seconds of shaking the rig briskly, up and down too, before a textured and evenly lit scene"
+
+Lenses = tuple[Lens | None, Lens | None]  # The event camera's and the frame camera's.
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Result:
     Attributes:
         registered: False if too little moved to check the geometry, which was then taken as it was given.
         gain: In dB over no events, on frames that it was not fitted to.
+        lenses: Where they come from, in words.
     """
 
     calibration: Calibration
@@ -48,6 +53,7 @@ class Result:
     registered: bool
     overlay: Array
     gain: float
+    lenses: str
 
 
 def _of_one_size(evidence: Iterable[Evidence]) -> Iterator[Evidence]:
@@ -72,16 +78,17 @@ def _liveliest(intervals: Iterable[Evidence]) -> tuple[list[Evidence], list[TwoI
 
 
 def calibrate(
-    items: Iterable[Item], settings: Settings, lens_of: Callable[[Size], Lens | None] = lambda _: None
+    items: Iterable[Item], settings: Settings, lenses_of: Callable[[Size, Size], Lenses] = lambda *_: (None, None)
 ) -> Result:
-    """`lens_of` gives the frame camera's lens once the items are read, if they come with one."""
+    """`lenses_of` gives the lenses that the items come with, for sensors of those sizes."""
     ordering = Ordering(settings)
     evidence, held_out = _liveliest(_of_one_size(all_evidence(items, ordering, _MOST_EVENTS)))
     if not held_out or (event_size := ordering.alignment.event_size) is None:
         raise EvfiError("has no six frames in a row with events between them; evfi info shows what it holds")
     frame_size, applied = evidence[0].frame_size, ordering.alignment.total_offset
-    given = ordering.alignment.given
-    found, registered = _geometry(evidence, event_size, given, lens_of(frame_size), settings)
+    given = ordering.alignment.given and _on_main_surface(ordering.alignment.given, evidence, event_size)
+    stated = (None, None) if given and given.has_lenses else lenses_of(event_size, frame_size)
+    found, registered = _geometry(evidence, event_size, given, stated, settings)
     timing = _timing(evidence, found, event_size)
     if not timing.is_clear:
         raise EvfiError(f"there is too little motion to align the cameras (best match {timing.match:.2f}): {_ADVICE}")
@@ -95,11 +102,21 @@ def calibrate(
             f"the best calibration gains no clear amount over no events ({checked.gain:+.1f} dB): {_ADVICE}"
         )
     overlay = _overlay(evidence[len(evidence) // 3], found, timing.best_lag)
-    return Result(found, timing.match, registered, overlay, checked.gain)
+    return Result(found, timing.match, registered, overlay, checked.gain, _origin(found, given, stated))
+
+
+def _origin(found: Calibration, given: Calibration | None, stated: Lenses) -> str:
+    if not found.has_lenses:
+        return "alike"
+    if given and given.has_lenses:
+        return "from the given calibration"
+    lenses = found.event_lens, found.frame_lens
+    kept = [camera for camera, lens in zip(("event", "frame"), lenses, strict=True) if lens and lens in stated]
+    return f"from the {' and '.join(kept)} camera's camera_info" if kept else "their difference was measured"
 
 
 def _geometry(
-    evidence: list[Evidence], event_size: Size, given: Calibration | None, lens: Lens | None, settings: Settings
+    evidence: list[Evidence], event_size: Size, given: Calibration | None, stated: Lenses, settings: Settings
 ) -> tuple[Calibration, bool]:
     """Return the best calibration, and whether enough has moved to tell."""
     lag: float = timing.best_lag if given and (timing := _timing(evidence, given, event_size)).is_clear else 0
@@ -109,14 +126,25 @@ def _geometry(
         return given, plain.is_clear
     flat = Calibration(plain.homography, inverted=plain.correlation < 0)
     starts = [each for each in (given, flat if plain.is_clear else None) if each]
+    if stated[0] and stated[1]:
+        starts.append(Calibration(stated[1].matrix @ np.linalg.inv(stated[0].matrix), 0, flat.inverted, *stated))
     fit = find_rig(evidence, event_size, starts, plain.lag if plain.is_clear else lag, Shutter())
     if not fit.is_clear:
         return (flat, True) if plain.is_clear else (given or flat, False)
-    # Blur and skew have been in the way so far. A camera_info may be that of pictures that have since been rectified.
+    # Blur and skew have been in the way so far.
     shutter = _shutter(evidence, fit.calibration, event_size, round(fit.lag), settings) or Shutter()
-    with_lens = [replace(fit.known, frame_lens=lens)] if lens and not fit.known.frame_lens else []
-    fits = [refitted(replace(fit, known=known), evidence, event_size, shutter) for known in (*with_lens, fit.known)]
-    found = max(*fits, fit, key=lambda each: each.agreement).calibration
+
+    def with_lenses(lenses: Lenses) -> RigFit:
+        known = replace(fit.known, event_lens=lenses[0], frame_lens=lenses[1])
+        return refitted(replace(fit, known=known), evidence, event_size, shutter)
+
+    if any(stated):
+        # A camera_info may be that of pictures that have since been rectified.
+        fits = list(map(with_lenses, dict.fromkeys([stated, (stated[0], None), (None, None)])))
+    else:
+        fits = [refitted(fit, evidence, event_size, shutter)]
+    least = _NEARLY * max(each.agreement for each in (*fits, fit))
+    found = next(each for each in (*fits, fit) if each.agreement >= least).calibration
     # Where a homography is all there is, the fit to every pixel is finer than that to patches.
     return flat if plain.is_clear and not (found.has_lenses or found.parallax) else found, True
 
@@ -137,10 +165,20 @@ def _shutter(
     return replace(meter.shutter, lag=0) if meter.pairs else None
 
 
+def _on_main_surface(given: Calibration, evidence: list[Evidence], event_size: Size) -> Calibration:
+    """Return the same rig, with the homography of the scene's usual depth. A lag averages out as the motion turns."""
+    if (parallax := given.parallax) is None:
+        return given
+    search = LocalSearch(given, event_size, evidence[0].frame_size)
+    depth = float(np.median([search.locate(each, 0, Shutter()).nearness for each in evidence]))
+    depth = min(max(depth, parallax.farthest), parallax.nearest / 2)
+    homography = given.homography + np.outer(parallax.baseline, (0, 0, depth))
+    parallax = replace(parallax, farthest=parallax.farthest - depth, nearest=parallax.nearest - depth)
+    return replace(given, homography=homography, parallax=parallax)
+
+
 def _timing(evidence: list[Evidence], calibration: Calibration, event_size: Size) -> LagEstimate:
     timing, grid = LagEstimate(memory=1), SensorGrid(calibration, event_size, evidence[0].frame_size)
-    for each in evidence:
-        grid.follow_depth(each, 0)
     for each in evidence:
         timing.add(grid.correlations(each))
     return timing

@@ -17,7 +17,7 @@ from evfi_ros.items import SECOND, Events, Frame
 from evfi_ros.stream.interpolator import Interpolator
 
 TwoIntervals = tuple[Evidence, Evidence]
-_LEAST_GAIN = 0.3  # dB.
+_LEAST_GAIN = 1.0  # dB. With a frame hidden, events gain more than they do between the camera's own frames.
 
 
 @dataclass(frozen=True)

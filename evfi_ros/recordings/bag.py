@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
-from evfi_ros.align.camera_files import lens_of, matrix_of
 from evfi_ros.align.geometry import Lens
 from evfi_ros.errors import BrokenMessageError, EvfiError, blame
 from evfi_ros.events.message_types import is_named_like_events
@@ -23,7 +20,7 @@ from evfi_ros.items import Array, Item, Size
 from evfi_ros.recordings.bag_storage import BagStorage, Message, Topic, bag_files
 from evfi_ros.recordings.bag_topics import event_type, events_topic, image_topic, listed
 from evfi_ros.recordings.base import Recording, Selection, in_time_order
-from evfi_ros.recordings.camera_info import CAMERA_INFO
+from evfi_ros.recordings.camera_info import CAMERA_INFO, lens_in
 from evfi_ros.recordings.image_messages import IMAGE_TYPES, decode_image
 
 
@@ -66,14 +63,14 @@ class Bag(Recording):
         with blame(f"{self.path}: camera_info"):
             return self._info and self.info_for_ros2(self._info)
 
-    def lens(self, frame_size: Size) -> Lens | None:
-        if not self.camera_info:
-            return None
-        info: Any = self._store.deserialize_cdr(self.camera_info, CAMERA_INFO)
-        if (info.width, info.height) != frame_size or not np.any(info.d):
-            return None
-        with suppress(EvfiError):  # It is only a hint, and a lens that we do not know is measured.
-            return lens_of(matrix_of(info.k, "k"), info.distortion_model, list(info.d))
+    def lenses(self, event_size: Size, frame_size: Size) -> tuple[Lens | None, Lens | None]:
+        return self._lens(self.events, event_size), self._lens(self.images, frame_size)
+
+    def _lens(self, camera: Topic | None, size: Size) -> Lens | None:
+        topics = [Topic(camera_info_topic(camera.name), CAMERA_INFO)] if camera else []
+        with blame(f"{self.path}: camera_info"):
+            for _, _, data in self.storage.messages(topics, 0, self.span[1]):
+                return lens_in(self._store.deserialize_cdr(self.info_for_ros2(data), CAMERA_INFO), size)
         return None
 
     def info_for_ros2(self, data: bytes) -> bytes:

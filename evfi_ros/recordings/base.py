@@ -109,9 +109,9 @@ class Recording:
         """Return the first frame's size, for the events that come before it."""
         return next((item.size for item in islice(self, _MOST_HELD) if isinstance(item, Frame)), None)
 
-    def lens(self, frame_size: Size) -> Lens | None:
-        """Return the frame camera's lens, if what has been read says."""
-        return None
+    def lenses(self, event_size: Size, frame_size: Size) -> tuple[Lens | None, Lens | None]:
+        """Return the event camera's lens and the frame camera's, where it says."""
+        return None, None
 
     def stamps(self, name: str) -> Array:
         raise EvfiError(f"{self.path}: has no topic {name}, because only bags have topics")

@@ -1,14 +1,17 @@
-"""`CameraInfo` for the output's view. It takes rclpy's messages and rosbags' alike."""
+"""The lens in a `CameraInfo`, and the one for the output's view. It takes rclpy's messages and rosbags' alike."""
 
 from __future__ import annotations
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evfi_ros.align.geometry import View
+from evfi_ros.align.camera_files import lens_of, matrix_of
+from evfi_ros.align.geometry import Lens, View
+from evfi_ros.errors import EvfiError
 from evfi_ros.items import Size
 from evfi_ros.recordings.image_messages import ImageStyle
 
@@ -22,6 +25,14 @@ class Source:
     style: ImageStyle
     frame_size: Size
     view: View
+
+
+def lens_in(info: Any, size: Size) -> Lens | None:
+    """Return its lens, if it has been calibrated for pictures of that size."""
+    if (info.width, info.height) == size and np.any(info.d):
+        with suppress(EvfiError):  # It is only a hint, and a lens that we do not know is measured.
+            return lens_of(matrix_of(info.k, "k"), info.distortion_model, list(info.d))
+    return None
 
 
 def for_view(info: Any, source: Source) -> Any:

@@ -11,16 +11,22 @@ import yaml
 from evfi_ros import Events, Interpolator
 from evfi_ros.align.calibration_files import CalibrationFile, to_text
 from evfi_ros.align.geometry import Calibration, Lens, Parallax, View
+from evfi_ros.align.matches import Matches
 from evfi_ros.align.pixel_map import PixelMap
+from evfi_ros.align.rig_fit import fit_matches
 from evfi_ros.evaluation.calibration import calibrate
 from evfi_ros.evaluation.metrics import psnr
+from evfi_ros.recordings.bag_sink import BagSink
+from evfi_ros.recordings.bag_storage import BagStorage, Topic
 from evfi_ros.recordings.base import merged
+from evfi_ros.recordings.camera_info import CAMERA_INFO
 from evfi_ros.simulation.event_camera import EventSensor
 from evfi_ros.simulation.frame_camera import FrameSensor
 from evfi_ros.simulation.rig import Rig
 from evfi_ros.simulation.showcase import showcase_scene
 from evfi_ros.stream.settings import Settings
 
+from support.calibrations import camera_info
 from support.clips import MS, events_of, frames_of, save
 
 SIZE, FOCAL, FRAMES = (240, 180), 200, 21
@@ -141,11 +147,57 @@ def test_calibrate_starts_from_a_given_file_and_keeps_its_baseline(evfi, tmp_pat
     assert baseline[0] == 0 != baseline[1]
 
 
+def with_camera_info(path, items, distortions):
+    """Write a bag that has a camera_info in each of these namespaces."""
+    storage = BagStorage(save(path.with_name("plain.mcap"), items), print)
+    sink = BagSink(path, from_ros1=False, mcap=True)
+    for camera, coefficients in distortions.items():
+        info = camera_info(sink.store, SIZE, MATRIX, coefficients)
+        sink.put(Topic(f"/{camera}/camera_info", CAMERA_INFO), 0, sink.store.serialize_cdr(info, CAMERA_INFO))
+    for message in storage.messages(storage.topics, 0, storage.end):
+        sink.copy(*message)
+    sink.finish()
+    sink.close()
+    return path
+
+
+@pytest.mark.parametrize("rectified", [False, True])
+def test_calibrate_keeps_the_lenses_of_a_bags_camera_info_if_they_fit(evfi, tmp_path, rectified):
+    """`filmed` bends the events, so theirs is the wide lens."""
+    distortions = {"event_camera": WIDE.coefficients, "camera": [-0.3 if rectified else 1e-3, 0, 0, 0]}
+    shown = evfi("calibrate", with_camera_info(tmp_path / "bag", filmed(lens=True)[1], distortions), "-o", "rig.yaml")
+    found = CalibrationFile("rig.yaml").for_sizes(SIZE, SIZE)
+    assert f"from the event {'' if rectified else 'and frame '}camera's camera_info" in shown
+    assert found.event_lens.coefficients[0] == WIDE.coefficients[0]
+    assert abs(found.frame_lens.coefficients[0] if found.frame_lens else 0) < 0.05
+
+
 def test_a_known_frame_lens_is_kept():
     straight = Lens(MATRIX, np.array([1e-3, 0, 0, 0]))
-    found = calibrate(filmed(lens=True)[1], Settings(), lambda _: straight).calibration
+    found = calibrate(filmed(lens=True)[1], Settings(), lambda *_: (None, straight)).calibration
     assert found.frame_lens is straight
     assert found.event_lens.coefficients[0] < -0.1
+
+
+def test_a_lag_does_not_pass_for_depth():
+    items = filmed((5, 0))[1]
+    late = replace(events := events_of(items), t=events.t + 28 * MS, size=SIZE)
+    found = calibrate(merged(iter(frames_of(items)), iter([late])), Settings()).calibration
+    assert found.time_offset == pytest.approx(-0.028, abs=0.002)
+
+
+def test_a_large_near_object_does_not_bend_the_fit_across_the_baseline():
+    """As many matches on a near board as on the wall beside it, through a wide lens."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, SIZE, (500, 2))
+    seen = WIDE.distort(points + np.outer(abs(points[:, 0] - 145) < 60, (9, 0))) + rng.normal(0, 0.4, points.shape)
+    found = fit_matches(Matches(points, seen, len(points)), Calibration(np.eye(3)), (SIZE, SIZE))
+    assert np.abs(found.frame_pixels(points) - seen)[:, 1].mean() < 0.4
+
+
+def test_a_baseline_counts_beside_an_identity_homography(tmp_path):
+    (path := tmp_path / "rig.yaml").write_text(to_text(Calibration(np.eye(3), parallax=Parallax(np.eye(3)[0], 0, 20))))
+    assert score(*filmed((5, 0)), calibration=path, auto_align=False) > most_of_the_gain()
 
 
 def test_calibrate_writes_nothing_that_does_not_help(evfi, tmp_path):

@@ -51,6 +51,21 @@ def basalt(*cameras):
     return {"value0": {"T_imu_cam": places, "intrinsics": lenses, "resolution": [list(c[1]) for c in cameras]}}
 
 
+def camera_info(store, size, matrix, coefficients):
+    """Return the message, in the types of a rosbags `store`."""
+    types = store.types
+    header = types["std_msgs/msg/Header"](types["builtin_interfaces/msg/Time"](0, 0), "")
+    lens = (
+        "plumb_bob",
+        np.array(coefficients, float),
+        matrix.ravel(),
+        np.eye(3).ravel(),
+        (matrix @ np.eye(3, 4)).ravel(),
+    )
+    whole = types["sensor_msgs/msg/RegionOfInterest"](0, 0, 0, 0, False)
+    return types["sensor_msgs/msg/CameraInfo"](header, *size[::-1], *lens, 0, 0, whole)
+
+
 def m3ed(file, events, frames):
     for name, camera in (("prophesee/left", events), ("ovc/left", frames)):
         for key, value in (_lens(camera) | {"T_to_prophesee_left": _step(camera, events)}).items():
