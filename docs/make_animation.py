@@ -8,7 +8,11 @@ from PIL import Image
 
 from evfi_ros.recordings.video import read_video
 
+# From the height of the sway to that of the vibration.
 first, *rest = (
-    Image.fromarray(frame.image).resize((784, 214)) for frame in islice(read_video(Path(sys.argv[1])), 40, 88)
+    Image.fromarray(frame.image).resize((522, 429), Image.LANCZOS)
+    for frame in islice(read_video(Path(sys.argv[1])), 48, 160, 2)
 )
-first.save(Path(__file__).with_name("demo.webp"), save_all=True, append_images=rest, duration=40, loop=0, quality=25)
+first.save(
+    Path(__file__).with_name("demo.webp"), save_all=True, append_images=rest, duration=100, loop=0, quality=20, method=6
+)

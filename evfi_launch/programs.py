@@ -69,7 +69,9 @@ def replay(given: Arguments, around: Surroundings) -> list[Program]:
 
 def demo(given: Arguments, around: Surroundings) -> list[Program]:
     rviz = Program("rviz2", "rviz2", arguments=("-d", str(around.config_folder / "preview.rviz")))
-    return [rviz, *replay(given, around)] if _switch(given, "rviz") else replay(given, around)
+    viewers = [rviz] if _switch(given, "rviz") else []
+    *others, node = replay(given, around)
+    return [*viewers, *others, replace(node, parameters={"deblur": True} | node.parameters)]
 
 
 def _switch(given: Arguments, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A simulated camera through the node. Look at /interpolated/preview, or pass rviz:=true."""
+"""A simulated, blurred camera through the node, with deblur. Look at /interpolated/preview, or pass rviz:=true."""
 
 from evfi_launch.description import describe
 from evfi_launch.programs import demo

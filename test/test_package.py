@@ -30,6 +30,8 @@ def test_the_wheel_holds_the_weights_and_needs_neither_torch_nor_ros(checkout, t
         "models/realtime.predict.onnx",
         "config/fastdds.xml",
         "config/recipes/evfia.yaml",
+        "evfi_ros/simulation/photographs/pagoda.jpg",
+        "evfi_ros/simulation/photographs/CREDITS.md",
     } < set(shipped)
     assert shipped["models/realtime.safetensors"] < 5e6
     assert not re.search(r"Requires-Dist: (torch|ros-|rclpy)[^;\n]*\n", metadata)

@@ -1,23 +1,36 @@
 """`evfi demo`."""
 
 import itertools
-import time
+from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from statistics import mean
 from typing import Annotated
 
-from evfi_ros.cli.common import DEFAULTS, Output, Switch, flags_without, with_progress
-from evfi_ros.evaluation.metrics import psnr
-from evfi_ros.evaluation.panels import EVENTS_SHOWN, preview
-from evfi_ros.items import SECOND, Events, Frame
-from evfi_ros.recordings.formats import output_format, writing
-from evfi_ros.simulation.showcase import showcase
+from evfi_ros.cli.common import (
+    DEFAULTS,
+    EVERYTHING,
+    Output,
+    SelectionFlags,
+    Switch,
+    flags_without,
+    messages,
+    print_table,
+    with_one_white,
+    with_progress,
+)
+from evfi_ros.errors import EvfiError
+from evfi_ros.evaluation.comparison import Scoreboard, compared
+from evfi_ros.items import SECOND, Frame, Item
+from evfi_ros.recordings.base import Selection, cut
+from evfi_ros.recordings.formats import open_recording, output_format, writing
+from evfi_ros.simulation.gallery import PERIOD, RATE, gallery
 from evfi_ros.stream.interpolator import Interpolator
+from evfi_ros.stream.offset_search import prepare
 from evfi_ros.stream.settings import Settings
 
-_RATE, _KEYFRAMES, _FACTOR = 25, 31, 8
-_SLOW_MOTION = 8
-_Flags = Annotated[Settings, flags_without("confidence", "history", "trigger_channel", "trigger_edge")]
+_SLOW_MOTION = 4
+_Flags = Annotated[Settings, flags_without("confidence", "history", "deblur")]
 
 
 def _free_name() -> Path:
@@ -25,39 +38,67 @@ def _free_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def demo(*, output: Output | None = None, force: Switch = False, settings: _Flags = DEFAULTS) -> None:
-    """Interpolate a simulated scene and write a video of it. Needs no camera, ROS or GPU.
+def demo(
+    recording: Path | None = None,
+    /,
+    *,
+    output: Output | None = None,
+    deblur: bool = True,
+    force: Switch = False,
+    settings: _Flags = DEFAULTS,
+    selection: SelectionFlags = EVERYTHING,
+) -> None:
+    """Write a video of the camera, optical flow and evfi_ros, with the AprilTags that are found in each.
+
+    It shows 2 seconds, unless --duration says otherwise, at a quarter of the speed. It needs no ROS or GPU.
 
     Args:
+        recording: Default: a simulated camera, shown beside the truth.
         output: Default: evfi_demo.mp4 in this folder, with a number if that exists.
+        deblur: Take motion blur and rolling-shutter skew out of evfi_ros's frames.
         force: Replace the output if it exists.
     """
-    output = output or _free_name()
-    stream = Interpolator(**vars(settings) | {"factor": settings.factor or _FACTOR})
-    with writing(output, output_format(output, None, None), force=force) as write:
-        rig = showcase()
-        items = list(rig.record(_RATE, _KEYFRAMES, colour=True))
-        events = Events.join([item for item in items if isinstance(item, Events)])
-        cameras = [item for item in items if isinstance(item, Frame)]
-        stream.renderer.engines.build(stream.alignment.show(cameras[0]))
-        started = time.perf_counter()
-        frames = list(stream.run(with_progress(items, "interpolating", len(items))))
-        speed = stream.counts["made"] / (time.perf_counter() - started)
-        rate, view = (len(frames) - 1) * SECOND / frames[-1].t, stream.alignment.framing[1]
-        ours, held = [], []
-        for frame in with_progress(frames, "drawing", len(frames)):
-            camera = view.apply(cameras[frame.t * _RATE // SECOND].image)
-            if frame.synthesized:
-                truth = stream.alignment.show(rig.frame(frame.t, colour=True))
-                ours.append(psnr(frame.image, truth))
-                held.append(psnr(camera, truth))
-            slow_score, fast_score = (f", {mean(scores):.1f} dB" if scores else "" for scores in (held, ours))
-            labels = (
-                f"camera: {_RATE} Hz{slow_score}",
-                f"events ({_SLOW_MOTION}x slow motion)",
-                f"evfi_ros: {rate:.0f} Hz{fast_score}",
-            )
-            latest = stream.alignment.mapped(events.between(frame.t - EVENTS_SHOWN, frame.t))
-            write(Frame(frame.t * _SLOW_MOTION, preview(camera, latest, frame, labels)))
-    print(f"{output}: the camera ({_RATE} Hz{slow_score}) beside evfi_ros ({rate:.0f} Hz{fast_score})")
-    print(f"made {speed:.0f} frames a second on {stream.renderer.engines.description}")
+    output, part = output or _free_name(), selection.model_copy(update={"duration": selection.duration or PERIOD})
+    source = open_recording(recording, part) if recording else None
+    stream = Interpolator(**vars(with_one_white(settings, source) if source else settings) | {"deblur": deblur})
+    with writing(output, output_format(output, None, None), force=force, source=source) as write:
+        if source:
+            prepare(stream, source)
+        items, board = (
+            (with_progress(source, source.path.name, source), Scoreboard()) if source else _film(stream, part)
+        )
+        start = None
+        for frames in compared(stream, items):
+            t = frames["evfi_ros"].t
+            start = t if start is None else start
+            write(Frame((t - start) * _SLOW_MOTION, board.add(frames)))
+        if start is None:
+            raise EvfiError(f"{recording or 'the scene'}: has no frames in that part; choose --start and --duration")
+    _report(board)
+    print(f"wrote {output}: {(t - start) / SECOND:.1f} s, slowed down {_SLOW_MOTION} times")
+    if source and not selection.duration:
+        messages.print("--start and --duration choose another part")
+
+
+def _film(stream: Interpolator, part: Selection) -> tuple[Iterator[Item], Scoreboard]:
+    if given := part.model_dump(exclude={"start", "duration"}, exclude_none=True):
+        raise EvfiError(f"--{min(given).replace('_', '-')} needs a recording")
+    rig, part = gallery(), part.model_copy(update={"start": part.start % PERIOD})
+
+    @lru_cache(maxsize=2)
+    def truth(t: int) -> Frame:
+        return stream.alignment.show(rig.frame(t, colour=True, sharp=True))
+
+    count = -(-part.span(0)[1] * RATE // SECOND)
+    return with_progress(cut(rig.record(RATE, count, colour=True), part), "demo", 2 * count), Scoreboard(truth)
+
+
+def _report(board: Scoreboard) -> None:
+    rows = [
+        [name, str(len(tally.tags)), f"{mean(tally.tags):.2f}", f"{mean(tally.scores):.1f}" if tally.scores else ""]
+        for name, tally in board.tallies.items()
+    ]
+    columns = 4 if rows[0][3] else 3
+    print_table(["", "frames", "tags a frame", "PSNR"][:columns], (row[:columns] for row in rows))
+    if not board.has_tags:
+        print("no AprilTags of the family 36h11 were found")

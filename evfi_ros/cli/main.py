@@ -15,7 +15,7 @@ from evfi_ros.errors import EvfiError, describe_invalid, one_line
 
 _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 _COMMANDS = {
-    "demo": ("demo:demo", "Interpolate a simulated scene and write a video of it."),
+    "demo": ("demo:demo", "Write a video of what is gained, on a simulated scene or your recording."),
     "interpolate": ("interpolate:interpolate", "Turn a recording into one with more frames."),
     "info": ("info:info", "Say what a recording holds and what is wrong with it."),
     "eval": ("evaluate:evaluate", "Hide frames, rebuild them, and score them beside the classical methods."),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import cv2
 import numpy as np
@@ -17,6 +17,8 @@ _GAP = 4
 _BACKGROUND = 24
 _EVENT_COLOURS = np.array([(70, 140, 255), (255, 150, 50)], np.uint8)  # Darker, brighter.
 _ERROR_GAIN = 6
+_TAG_COLOUR = (0, 220, 60)
+_FRACTION_BITS = 4
 
 
 def side_by_side(panels: dict[str, Array]) -> Array:
@@ -30,6 +32,17 @@ def side_by_side(panels: dict[str, Array]) -> Array:
     return np.hstack(columns)[:, :-_GAP]
 
 
+def two_by_two(panels: dict[str, Array]) -> Array:
+    labelled = list(panels.items())
+    return np.vstack([side_by_side(dict(row)) for row in (labelled[:2], labelled[2:])])
+
+
+def draw_tags(image: Array, corners: Iterable[Array]) -> Array:
+    picture = as_rgb(image).copy()
+    outlines = [np.rint(each * 2**_FRACTION_BITS).astype(np.int32) for each in corners]
+    return cv2.polylines(picture, outlines, True, _TAG_COLOUR, 2, cv2.LINE_AA, _FRACTION_BITS)
+
+
 def draw_events(events: Events, size: Size, under: Array | None = None) -> Array:
     picture = np.full((size[1], size[0], 3), _BACKGROUND, np.uint8) if under is None else as_rgb(under) // 2
     inside = events[(events.x < size[0]) & (events.y < size[1])]
@@ -37,12 +50,10 @@ def draw_events(events: Events, size: Size, under: Array | None = None) -> Array
     return picture
 
 
-def preview(
-    camera: Array, events: Events, made: Frame, labels: Sequence[str] = ("camera", "events", "evfi_ros")
-) -> Array:
+def preview(camera: Array, events: Events, made: Frame) -> Array:
     """Return the slow camera, the latest events and our output, side by side."""
     pictures = eight_bits(camera, made.white), draw_events(events, made.size), eight_bits(made.image, made.white)
-    return side_by_side(dict(zip(labels, pictures, strict=True)))
+    return side_by_side(dict(zip(("camera", "events", "evfi_ros"), pictures, strict=True)))
 
 
 def draw_error(image: Array, truth: Array) -> Array:

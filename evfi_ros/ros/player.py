@@ -28,18 +28,17 @@ from evfi_ros.ros.background import in_background
 from evfi_ros.ros.inputs import message_class
 from evfi_ros.ros.options import PlayerOptions
 from evfi_ros.ros.outputs import CameraPublisher, create_publisher
-from evfi_ros.simulation.showcase import PERIOD, showcase
+from evfi_ros.simulation.gallery import PERIOD, RATE, gallery
 
 _log = logging.getLogger(__name__)
 _PACKET_SPAN = 4 * MILLISECOND
-_SIMULATED_RATE = 25
 _LARGEST_SENSOR = (1280, 960)  # For a file of events alone that gives no size.
 _SETTLING = 0.5  # Seconds for a subscriber to finish connecting, and at the end to finish its work.
 
 
 def _simulated() -> Iterator[Item]:
     """Render one period of the scene and repeat it, which leaves the CPU to the node."""
-    items = list(showcase().record(_SIMULATED_RATE, PERIOD * _SIMULATED_RATE + 1, colour=True))[1:]
+    items = list(gallery().record(RATE, PERIOD * RATE + 1, colour=True))[1:]
     for shift in itertools.count(time.time_ns(), PERIOD * SECOND):
         yield from (replace(item, t=item.t + shift) for item in items)  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""The scene of the demo: fast, curved motion that frames alone cannot follow."""
+"""The scene of benchmarks and tests: fast, curved motion that frames alone cannot follow."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evfi_ros.simulation.rig import Rig
 from evfi_ros.simulation.scene import LOOK, POSE, Paths, Scene
 from evfi_ros.simulation.textures import TEXTURE_SIDE, texture_bank
 
-PERIOD = 4  # Seconds after which the scene repeats, at a speed of 1.
+_PERIOD = 4  # Seconds after which the scene repeats, at a speed of 1.
 _TEXTURES = 20
 _TINTS = np.array([(0.8, 0.9, 1), (1.35, 0.75, 0.45), (0.55, 1.2, 0.7), (1.3, 1.15, 0.45), (0.6, 0.85, 1.4)])
 
@@ -41,8 +41,8 @@ def showcase_scene(size: Size, seed: int = 0, *, speed: float = 1.0, shake: floa
     swing[0, 1:, :3] = (0.17 * size[0], 0.28 * size[1], 1.2)
     swing[1, 1:, :2] = 3 * unit
     swing[:, 0, :4] = shake * np.array([[16 * unit, 12 * unit, 0.04, 0.03], [2.5 * unit, 2.5 * unit, 0.005, 0]])
-    cycles = np.rint(PERIOD * np.array([1, 5])[:, None, None] * rng.uniform(0.6, 1.3, swing.shape))
-    frequency = speed * cycles / PERIOD
+    cycles = np.rint(_PERIOD * np.array([1, 5])[:, None, None] * rng.uniform(0.6, 1.3, swing.shape))
+    frequency = speed * cycles / _PERIOD
     still = np.zeros_like(start)
     paths = Paths(start, still, swing, frequency, rng.uniform(0, 2 * np.pi, swing.shape), still, still)
     return Scene(size, textures, np.array(looks, LOOK), paths, _TINTS[:layers])

@@ -244,8 +244,9 @@ def test_export_writes_a_file_that_serves_as_weights(evfi):
 
 def test_the_demo_needs_neither_torch_nor_ros(tmp_path):
     script = "import sys; sys.modules.update(dict.fromkeys(['torch', 'rclpy', 'skimage'])); import evfi_ros.__main__"
-    subprocess.run([sys.executable, "-c", script, "demo", "--factor", "2"], cwd=tmp_path, check=True)
-    assert sum(1 for _ in read_video(tmp_path / "evfi_demo.mp4")) == 61
+    arguments = "demo", "--factor", "2", "--scale", "0.5", "--duration", "0.2"
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, check=True)
+    assert sum(1 for _ in read_video(tmp_path / "evfi_demo.mp4")) == 9
 
 
 def test_the_example_script_runs(tmp_path):

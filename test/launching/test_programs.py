@@ -40,7 +40,8 @@ def test_every_file_gives_the_node_its_parameters_and_namespace(file, config):
     path = config(section("evfi_node", factor=2, mode="predict"))
     everything = started(file, factor="8", use_sim_time="True", namespace="robot", config=path)
     assert all(program.namespace.startswith("robot") for program in everything)
-    assert everything[-1].parameters == {"factor": "8", "mode": "predict", "use_sim_time": True}
+    own = {"deblur": True} if file == "demo" else {}
+    assert everything[-1].parameters == own | {"factor": "8", "mode": "predict", "use_sim_time": True}
 
 
 @pytest.mark.parametrize("file", ["interpolate", "stereo", "davis", "prophesee"])
@@ -64,6 +65,7 @@ def test_the_player_gets_its_own_arguments():
     assert player.parameters == {"recording": "0089", "speed": "2", "wait": "false", "image_topic": "/in/the/bag"}
     assert (node.parameters, node.remappings["image_raw"]) == ({"rate": "90"}, "image_raw")
     assert [program.executable for program in started("demo", rviz="true")] == ["rviz2", "evfi_player", "evfi_node"]
+    assert started("demo", deblur="false")[-1].parameters == {"deblur": "false"}
 
 
 def test_each_side_of_a_stereo_pair_takes_the_most_exact_calibration(config):
