@@ -116,6 +116,8 @@ def _between(events: Camera, frames: Camera, *, distance: float | None) -> Calib
 def _read(path: Path) -> Any:
     text = read_text(path)
     bare = re.sub(r"#.*", "", text)
+    if not bare.strip():
+        raise EvfiError("is empty")
     if ":" in bare:
         return parse_yaml(text)
     # Nine numbers, as NumPy, MATLAB or a spreadsheet writes them.

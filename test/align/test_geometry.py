@@ -114,6 +114,7 @@ def test_a_pair_of_camera_info_files(tmp_path):
         ("homography: [1,0,0,0,1,0,0,0,1]\nframe_size: [640, 480]", "frames of 640x480, not 64x48 and 96x64"),
         ("format: 3\nhomography: []", "newer"),
         ("name: rig", "is not a calibration"),
+        ("# rig\n", "is empty"),
     ],
 )
 def test_a_wrong_calibration_is_named(tmp_path, text, cause):
