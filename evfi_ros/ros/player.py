@@ -34,6 +34,7 @@ _log = logging.getLogger(__name__)
 _PACKET_SPAN = 4 * MILLISECOND
 _LARGEST_SENSOR = (1280, 960)  # For a file of events alone that gives no size.
 _SETTLING = 0.5  # Seconds for a subscriber to finish connecting, and at the end to finish its work.
+_LAST_WAIT = 0.25  # Seconds of the recording's own time, for a node to pace out its last frames in slow motion.
 
 
 def _simulated() -> Iterator[Item]:
@@ -85,7 +86,7 @@ class Player(Node):
             self._stopping.wait(_SETTLING)
         while self._play_once(iter(self._recording or _simulated())) and self._options.loop:
             pass
-        self._stopping.wait(2 * _SETTLING)
+        self._stopping.wait(max(2 * _SETTLING, _LAST_WAIT / self._options.speed))
 
     def _play_once(self, items: Iterator[Item]) -> bool:
         origin: tuple[int, float] | None = None

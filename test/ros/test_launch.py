@@ -131,5 +131,7 @@ def test_a_recording_plays_through_the_real_node(prefix, peer):
         shutil.copy(Path(sysconfig.get_path("scripts"), name), prefix / "lib/evfi_ros")
     save(Path("take #1.npz"), simulated())
     frames = peer.collect_frames("/a/interpolated/image_raw")
-    output = launch("evfi_ros", "replay.launch.py", "bag:=take #1.npz", "factor:=3", "namespace:=a")
+    # The clip is shorter than an engine's build on a busy machine.
+    patient = "speed:=0.05", "max_latency:=60", "event_timeout:=1", "pace:=false"
+    output = launch("evfi_ros", "replay.launch.py", "bag:=take #1.npz", "factor:=3", "namespace:=a", *patient)
     assert len(frames) == 3 * 4 + 1, output
