@@ -108,9 +108,9 @@ def calibrate(
 def _origin(found: Calibration, given: Calibration | None, stated: Lenses) -> str:
     if not found.has_lenses:
         return "alike"
-    if given and given.has_lenses:
-        return "from the given calibration"
     lenses = found.event_lens, found.frame_lens
+    if given and any(lens and lens in (given.event_lens, given.frame_lens) for lens in lenses):
+        return "from the given calibration"
     kept = [camera for camera, lens in zip(("event", "frame"), lenses, strict=True) if lens and lens in stated]
     return f"from the {' and '.join(kept)} camera's camera_info" if kept else "their difference was measured"
 

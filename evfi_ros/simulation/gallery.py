@@ -35,7 +35,7 @@ class _Shake(NamedTuple):
     brevity: int
 
 
-# Frames alone can follow the first second's sway, but not the next one's vibration.
+# A second of smooth sway, which suits optical flow, and one of vibration, which does not.
 _SHAKES = _Shake((35, 21, 0.045), (2.5, 2, 1.5), 0.5, 1), _Shake((5, 4, 0.005), (11, 9, 7), 1.5, 4)
 
 
