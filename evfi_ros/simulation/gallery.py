@@ -48,7 +48,7 @@ def _colours() -> Array:
         # Detail finer than the cameras' pixels would shimmer.
         shrunk = cv2.resize(picture, (2 * radius,) * 2, interpolation=cv2.INTER_AREA)
         textures.append(cv2.resize(shrunk, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC).clip(0, 1))
-    return np.ascontiguousarray(np.moveaxis(textures, -1, 0), np.float32)
+    return np.ascontiguousarray(np.moveaxis(np.array(textures), -1, 0), np.float32)
 
 
 def _swelling(shake: _Shake) -> Array:
