@@ -24,7 +24,7 @@ from evfi_ros.evaluation.comparison import Scoreboard, compared
 from evfi_ros.items import SECOND, Frame, Item
 from evfi_ros.recordings.base import Selection, cut
 from evfi_ros.recordings.formats import open_recording, output_format, writing
-from evfi_ros.simulation.gallery import PERIOD, RATE, gallery
+from evfi_ros.simulation.gallery import EXPOSURE, PERIOD, RATE, gallery
 from evfi_ros.stream.interpolator import Interpolator
 from evfi_ros.stream.offset_search import prepare
 from evfi_ros.stream.settings import Settings
@@ -60,7 +60,9 @@ def demo(
     """
     output, part = output or _free_name(), selection.model_copy(update={"duration": selection.duration or PERIOD})
     source = open_recording(recording, part) if recording else None
-    stream = Interpolator(**vars(with_one_white(settings, source) if source else settings) | {"deblur": deblur})
+    # Flow's deconvolution needs the exact exposure, so the simulated camera states it to both.
+    told = {} if source else {"exposure": settings.exposure or EXPOSURE}
+    stream = Interpolator(**vars(with_one_white(settings, source) if source else settings) | told | {"deblur": deblur})
     with writing(output, output_format(output, None, None), force=force, source=source) as write:
         if source:
             prepare(stream, source)

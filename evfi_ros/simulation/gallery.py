@@ -19,7 +19,7 @@ from evfi_ros.simulation.tags import BOX, tag_board
 RATE = 25
 PERIOD = 2  # Seconds after which the scene repeats.
 _SIZE = (346, 260)
-_EXPOSURE = 0.02  # As indoors.
+EXPOSURE = 0.02  # As indoors.
 _SIDE = 512  # Of the textures.
 _PHOTOGRAPHS = Path(__file__).with_name("photographs")
 # From back to front: the wall, a poster and the board. Nearer things move further.
@@ -78,4 +78,4 @@ def gallery() -> Rig:
     ]
     tints = np.ones((len(looks), 3))
     scene = Scene(_SIZE, colours.mean(axis=0), np.array(looks, LOOK), _paths(), tints, colours=colours)
-    return Rig(scene, EventSensor(threshold=0.3), FrameSensor(exposure=_EXPOSURE), np.random.default_rng(0))
+    return Rig(scene, EventSensor(threshold=0.3), FrameSensor(exposure=EXPOSURE), np.random.default_rng(0))
