@@ -11,11 +11,13 @@ import numpy as np
 
 from evfi_ros.align.geometry import Calibration, View, pixel_centres, transform
 from evfi_ros.align.routing import Routing, nearest
+from evfi_ros.compiled import kernel
 from evfi_ros.events.grid import Grid
 from evfi_ros.items import Array, Events, Size
 
 _FAR = 2**15  # Pixels: outside any picture.
 _STEP = 4
+_FINER = 1.1  # Sensor pixels on a side of an output pixel.
 
 
 def _as_map(move: Callable[[Array], Array], size: Size) -> Array:
@@ -35,6 +37,18 @@ def _shrunk(maps: Array, factor: int) -> Array:
 def _padded(maps: Array, shape: tuple[int, int], value: float) -> Array:
     room = 0, shape[0] - maps.shape[0], 0, shape[1] - maps.shape[1]
     return cv2.copyMakeBorder(maps, *room, cv2.BORDER_CONSTANT, value=(value, value))
+
+
+def _step(sources: Array) -> float:
+    """Return how far apart the sources of neighbouring pixels usually are."""
+    return float(np.median(np.hypot(*np.diff(sources[::4], axis=1, append=sources[::4, -1:])[:, ::4].T)))
+
+
+@kernel
+def _mark(fired: Array, x: Array, y: Array) -> None:
+    for i in range(len(x)):
+        if y[i] < fired.shape[0] and x[i] < fired.shape[1]:
+            fired[y[i], x[i]] = 1
 
 
 class PixelMap:
@@ -68,6 +82,16 @@ class PixelMap:
     def note_fired(self, events: Events) -> None:
         self._routing.note_fired(events)
 
+    def fired(self, events: Events) -> Array | None:
+        """Return which sensor pixels have fired, now with these events, if the sensor is finer than the output."""
+        if self._fired is not None:
+            _mark(self._fired, events.x, events.y)
+        return None if self._fired is None else self._fired.copy()
+
+    @cached_property
+    def _fired(self) -> Array | None:
+        return np.zeros(self._event_size[::-1], np.uint8) if _step(self._sources) > _FINER else None
+
     def __call__(self, events: Events) -> Events:
         return self._routing(events)
 
@@ -84,8 +108,7 @@ class PixelMap:
 
     def _grid(self, reduction: int, shape: tuple[int, int]) -> Grid:
         sources, size = _shrunk(self._sources, reduction), self._event_size
-        steps = np.hypot(*np.diff(sources[::4], axis=1, append=sources[::4, -1:])[:, ::4].T)
-        cell = int(np.clip(round(np.median(steps)), 1, min(size)))
+        cell = int(np.clip(round(_step(sources)), 1, min(size)))
         height, width = (side // cell + side // cell % 2 for side in size[::-1])
         heights = _padded(_shrunk(self.heights, cell), (height, width), 0)
         sources = _padded((sources + 0.5) / cell - 0.5, shape, -_FAR)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
 
 from evfi_ros.items import Array, Size
+from evfi_ros.pixels import to_grey
+
+_LEAST_SHARE = np.float32(0.25)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,7 @@ class Grid:
         heights: For each cell, or each row of them: from 0 at the picture's top to 1 at its bottom.
         sources: For each working pixel its place (x, y) among the cells, unless those are the working pixels.
         inverted: The sensor reports darker as brighter.
+        gain: For each working pixel, by which it makes up for sensor pixels that never fire.
     """
 
     size: Size
@@ -32,6 +36,7 @@ class Grid:
     heights: Array
     sources: Array | None = None
     inverted: bool = False
+    gain: Array | None = None
 
     @classmethod
     def in_place(cls, size: Size, reduction: int, shape: tuple[int, int]) -> Grid:
@@ -57,4 +62,11 @@ class Grid:
         result = np.empty((len(maps), *sources.shape[:2]), np.float32)
         for given, wanted in zip(maps, result, strict=True):
             cv2.remap(given, sources, None, cv2.INTER_LINEAR, wanted)
+        if self.gain is not None:
+            result *= self.gain if sources is self.sources else cv2.resize(self.gain, sources.shape[1::-1])
         return result
+
+    def with_only(self, fired: Array) -> Grid:
+        """Return the grid that averages only the sensor pixels that have `fired`. The others would leave a moiré."""
+        to_grey(fired, 1, self.cell, np.float32(1), shares := np.empty(self.shape, np.float32))
+        return replace(self, gain=1 / np.maximum(self.resampled(shares[None])[0], _LEAST_SHARE))

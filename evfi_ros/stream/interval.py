@@ -10,7 +10,7 @@ from evfi_ros.align.pixel_map import PixelMap
 from evfi_ros.engines.base import Engine, Feed, Shared
 from evfi_ros.events.grid import Grid
 from evfi_ros.events.sums import EventSums
-from evfi_ros.items import Frame
+from evfi_ros.items import Array, Frame
 from evfi_ros.shutter.integral import Response
 from evfi_ros.shutter.timing import Shutter
 
@@ -24,6 +24,7 @@ class Interval:
         reduction: The picture's pixels on a side of one working pixel.
         pixel_map: Where the sensor's pixels lie in the picture, unless they are the same.
         later_map: The same after the second keyframe, if near things move.
+        fired: The sensor's pixels that have done so, if only those are to be averaged.
         shutter: That of the second keyframe, if it is to be restored.
         response: The camera's, likewise.
         inputs: Those of `deblur`, which its expected error needs again.
@@ -40,6 +41,7 @@ class Interval:
     later_map: PixelMap | None = None
     shutter: Shutter = field(default_factory=Shutter)
     response: Response = field(default_factory=Response)
+    fired: Array | None = None
     inputs: Feed = field(default_factory=dict)
     sums: EventSums | None = None
     sums_at: dict[int, Feed] = field(default_factory=dict)
@@ -51,10 +53,11 @@ class Interval:
     def without_events(self) -> Interval:
         return Interval(self.keyframes, self.reduction)
 
-    def grid(self, shape: tuple[int, int]) -> Grid:
+    def grid(self, shape: tuple[int, int], *, later: bool = False) -> Grid:
         """Return where to sum the events, for a working size of that `shape`."""
-        if self.pixel_map:
-            return self.pixel_map.grid(self.reduction, shape)
+        if pixel_map := self.later_map if later else self.pixel_map:
+            grid = pixel_map.grid(self.reduction, shape)
+            return grid if self.fired is None else grid.with_only(self.fired)
         return Grid.in_place(self.keyframes[0].size, self.reduction, shape)
 
     def phase(self, t: int) -> float:

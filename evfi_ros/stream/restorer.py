@@ -64,6 +64,7 @@ class Restorer:
                 middle, more = t + shutter.lag, abs(keyframe.t - other.t) // 8
                 events = self._ordering.use(middle - shutter.reach - more, middle + shutter.reach)
                 interval.pixel_map = self._pixel_map(keyframe, other)
+                interval.fired = own.fired(events) if (own := self._ordering.alignment.pixel_map) else None
             (made,) = renderer.render_all(interval, events, [t], confidence=confidence)
             frame, error = frame if stays else replace(frame, image=made.image, exposure=0), made.confidence
         keyframe.restored, keyframe.late = replace(frame, confidence=error), shutter.lag * (not stays)

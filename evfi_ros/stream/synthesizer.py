@@ -123,6 +123,8 @@ class Synthesizer:
         interval = Interval(around, reduction)
         if model.reduces:
             interval.pixel_map, interval.later_map = events.pixel_map, events.later_map
+            if pixel_map := self._alignment.pixel_map:
+                interval.fired = pixel_map.fired(self._ordering.ring.between(start, around[-1].t))
         self._open.append(held := _Open(interval, events, source))
         return held
 

@@ -23,6 +23,7 @@ _SIZE = (32, 32)
 def warm_up(renderer: Renderer) -> None:
     model, pixel_map = renderer.model, PixelMap(Calibration(np.eye(3)), _SIZE, View.of(_SIZE))
     pixel_map(Events.none())
+    PixelMap(Calibration(np.eye(3)), _SIZE, View.of(_SIZE, scale=0.5)).fired(Events.none())
     blank = np.zeros(_SIZE, np.uint8)
     evidence = Evidence(blank, blank, 0, 1, Events.none(), 255)
     correlations(evidence)

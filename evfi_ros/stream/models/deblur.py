@@ -94,7 +94,7 @@ class DeblurModel(ReducedModel):
             cv2.blur(cv2.resize(x, size, interpolation=cv2.INTER_AREA), (3, 3))
             for x in ((abs(ends[0] - grey) + abs(ends[1] - grey)) / 2, activity * grey)
         )
-        return super().expected_error(interval, np.maximum(error, (blur - 2 * shown) * interval.keyframes[1].white))
+        return super().expected_error(interval, np.maximum(error, (blur - 3 * shown) * interval.keyframes[1].white))
 
 
 def speed_between(keyframes: Sequence[Frame]) -> tuple[Array, int]:

@@ -47,7 +47,7 @@ class RealtimeModel(ReducedModel):
     def shared_inputs(self, interval: Interval, events: Events, threads: Threads = ONE_THREAD) -> Feed:
         (first, second), reduction = interval.keyframes, interval.reduction
         shape, duration = self.working_shape(interval), max(second.t - first.t, 1)
-        later = interval.later_map.grid(reduction, shape) if interval.later_map else None
+        later = interval.grid(shape, later=True) if interval.later_map not in (None, interval.pixel_map) else None
         span, extent, predicts = (first.t, second.t), self.extent(interval), self.mode == "predict"
         # A prediction seldom goes further, and memory must not grow when one does.
         intervals = round(FURTHEST_PHASE) if predicts else 1
