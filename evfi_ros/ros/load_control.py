@@ -11,13 +11,15 @@ from evfi_ros.stream.synthesizer import Budget
 _EVENTS_A_PIXEL_WHEN_OVERLOADED = 4
 _LEAD = 0.5  # Seconds in which to subscribe again, and to gather an interval's events.
 _RESPITE = 0.1  # Seconds with no backlog before measuring goes on. Sooner, it would keep a node overloaded.
+_LONGEST_DELAY = 2.0  # Seconds, of measuring.
 
 
 class LoadControl:
     def __init__(self, stream: Interpolator, builder: EngineBuilder, rate: KeyframeRate, deadlines: Deadlines) -> None:
         self._stream, self._builder, self._rate = stream, builder, rate
         self.shedder, self.working_size = FrameShedder(deadlines.made), WorkingSizeControl(deadlines.coarsening)
-        self.event_shedder, self._deadlines, self._busy_until = EventShedder(), deadlines, 0.0
+        self.event_shedder, self._deadlines = EventShedder(), deadlines
+        self._busy_since = self._busy_until = 0.0
 
     @property
     def events_off_until(self) -> float:
@@ -35,9 +37,15 @@ class LoadControl:
         is_blind = stream.settings.mode == "predict" and now < self.events_off_until
         if is_overtaking or is_blind or self._builder.holds_frames_up:
             effort = 0.0
+        return Budget(effort, coarsening, most_events, self._is_busy(effort, backlog, now))
+
+    def _is_busy(self, effort: float, backlog: float, now: float) -> bool:
+        """A backlog that lasts, but sheds nothing, must not keep the cameras from being lined up."""
+        if now >= self._busy_until or effort < 1:
+            self._busy_since = now
         if effort < 1 or backlog > self._deadlines.coarsening / 2:
             self._busy_until = now + _RESPITE
-        return Budget(effort, coarsening, most_events, now < self._busy_until)
+        return now < self._busy_until and now - self._busy_since < _LONGEST_DELAY
 
     def _coarsening(self, backlog: float, now: float) -> int:
         steps, keyframes, engines = (

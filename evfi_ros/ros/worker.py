@@ -84,6 +84,9 @@ class Worker:
                 (self._take_events if task.kind in EVENT_TYPES else self._take_image)(task)
             elif task:
                 task()
+            elif self._stream.budget.is_busy:
+                self._set_budget()
+                self._grade()
             self._give_up_waiting(at_once=drops_events)
         except Exception as error:
             self.pipeline.faults.report(error)
@@ -125,8 +128,11 @@ class Worker:
             pipeline.builder.provide(
                 newest.shown, stream.budget.coarsening, overloaded=overloaded, patience=patience, restoring=restoring
             )
-        if pipeline.grade and not stream.budget.is_busy and not pipeline.builder.is_compiling:
-            pipeline.grade.step(message.arrival)
+        self._grade()
+
+    def _grade(self) -> None:
+        if self.pipeline.grade and not self._stream.budget.is_busy and not self.pipeline.builder.is_compiling:
+            self.pipeline.grade.step(self._arrival)
 
     def _sync(self, t: int) -> None:
         self._stream.sync(t)

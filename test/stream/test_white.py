@@ -34,7 +34,7 @@ def assert_all_depths_agree(evfi, folder, items):
         scores, video = scores_and_video(evfi, folder / f"{white}.npz", deeper(items, white))
         for method, figures in scores.items():
             assert figures["psnr"] == pytest.approx(wanted[method]["psnr"], abs=0.2)
-            assert figures["ssim"] == pytest.approx(wanted[method]["ssim"], abs=0.01)
+            assert figures["ssim"] == pytest.approx(wanted[method]["ssim"], abs=0.01), method
         # H.264 turns a rounding into other noise, so each video is held against the 8-bit frames themselves.
         assert np.abs(video - exact).mean() == pytest.approx(np.abs(wanted_video - exact).mean(), rel=0.1)
         assert video.mean(axis=(1, 2, 3)) == pytest.approx(wanted_video.mean(axis=(1, 2, 3)), rel=0.05)
