@@ -13,6 +13,7 @@ _PATCH = 8  # The one size for which OpenCV has vector code.
 # DIS takes its number of scales from the size. A smaller picture is padded, to be searched as far as a DAVIS's.
 _LEAST_SIZE = (12 * _PATCH, 4 * _PATCH)
 _CLEARLY_STILL = 0.6  # Of the mismatch after warping.
+_EXPOSURE_STEP = 1.5  # A greater change of the mean brightness is the camera's, and would make the search random.
 _NOISE = 1.0  # Grey levels.
 
 
@@ -20,6 +21,9 @@ def first_flow(pair: Array, *, predicts: bool) -> Array:
     """Return the travel (x, y) in working pixels for each cell: at the middle, or if it `predicts`, at the end."""
     height, width = pair.shape[1] // CELL, pair.shape[2] // CELL
     small = cv2.resize(pair.reshape(-1, pair.shape[2]), (width, 2 * height), interpolation=cv2.INTER_AREA)
+    gain = (small[:height].mean() + 1e-4) / (small[height:].mean() + 1e-4)
+    if not 1 / _EXPOSURE_STEP < gain < _EXPOSURE_STEP:
+        small[height:] *= gain
     first, second = cv2.convertScaleAbs(small, alpha=255 / max(float(small.max()), 0.01)).reshape(2, height, width)
     source, target = (second, first) if predicts else (first, second)
     flow, grid = _search(source, target), pixel_grid(height, width)
