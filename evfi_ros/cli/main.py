@@ -40,6 +40,9 @@ def _end(number: int, _: object) -> None:
     """Leave by an exception, so that a half-written output is removed. A closing terminal sends its signal twice."""
     for ending in _ENDINGS:
         signal.signal(ending, signal.SIG_IGN)
+    # Python drops an exception that is raised within a finaliser, so then it is raised again.
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(128 + number))
+    sys.unraisablehook = lambda lost: lost.exc_type is SystemExit and signal.alarm(1)
     sys.exit(128 + number)
 
 

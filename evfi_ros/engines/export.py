@@ -79,7 +79,7 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
             (),
             kwargs={"inputs": inputs},
             input_names=list(inputs),
-            output_names=_output_names(flat, inputs),
+            output_names=(names := _output_names(flat, inputs)),
             dynamic_shapes=free_axes and {"inputs": free_axes},
             opset_version=OPSET,
             dynamo=True,
@@ -92,6 +92,8 @@ def export(network: Network, label: Label, probe: Probe, *, any_size: bool) -> o
         graph.inputs.extend(x for name, x in graph.initializers.items() if any_size and name.startswith("network."))
         program.optimize()
         del graph.inputs[given:]
+        for value, name in zip(graph.outputs, names, strict=True):
+            value.name = name  # The optimiser may have put another value in an output's place.
     model: onnx.ModelProto = program.model_proto
     # The exporter's notes hold stack traces, with the paths of this machine.
     del model.graph.value_info[:]
